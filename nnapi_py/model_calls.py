@@ -58,14 +58,16 @@ class ModelCalls(Handle):
         self, operands: Sequence[Operand], memories: Sequence[Memory], subgraphs: dict[int, ModelCalls]
     ) -> None:
         """Whole models come through this loop, so it makes the common calls itself."""
-        calls, model, recorded = self._calls, self.ptr, self._spec.operands
+        calls, recorded = self._calls, self._spec.operands
         ffi, add, set_value = calls.ffi, calls.Model_addOperand, calls.Model_setOperandValue
+        shared = [(ffi.cast("char*", m.region.start), m.size, self._hold(m)) for m in memories if m.region]
         ctype = ffi.typeof(calls.api.prefix + "OperandType*")
         tensor, sizes = ffi.new(ctype), ffi.NULL
         room = 0
         # Most operands are a few small integers, over and over: their C type and bytes, by type and value.
         scalars: dict[tuple[int, int], tuple[Any, bytes]] = {}
         kind: Any  # an OperandCode, or a vendor's Extension
+        model = self.ptr
         try:
             for index, operand in enumerate(operands, len(recorded)):
                 kind, shape, scale, zero_point, value, channels, _ = operand
@@ -75,10 +77,8 @@ class ModelCalls(Handle):
                     and not (shape or scale or zero_point or channels)
                 ):
                     if (kind, value) not in scalars:
-                        scalars[kind, value] = (
-                            ffi.new(ctype, (kind,)),
-                            np.asarray(encode(kind, value)).tobytes(),
-                        )
+                        data = encode(kind, value)
+                        scalars[kind, value] = ffi.new(ctype, (kind,)), np.asarray(data).tobytes()
                     scalar, data = scalars[kind, value]
                     if code := add(model, scalar):
                         raise self._error("Model_addOperand", code, index, operand)
@@ -101,33 +101,35 @@ class ModelCalls(Handle):
                 if type(value) is ModelSpec:
                     self._send_subgraph(index, value, memories, subgraphs)
                 elif value is not None:
-                    self._send_value(index, encode(kind, value), memories)
+                    self._send_value(index, encode(kind, value), shared)
         finally:
             del model  # or a traceback would keep it alive
 
-    def _send_value(self, index: int, data: Any, memories: Sequence[Memory] = ()) -> None:
-        ffi = self._calls.ffi
-        lent = ffi.from_buffer(data)
+    def _send_value(self, index: int, data: Any, shared: Sequence[tuple[Any, int, Any]] = ()) -> None:
+        """`shared` has the start, the size and the C object of each memory in which the value may lie."""
+        lent = self._calls.ffi.from_buffer(data)
         length = len(lent)
-        if memories and length > MAX_COPIED_VALUE_SIZE:
-            start = int(ffi.cast("uintptr_t", lent))
-            for memory in memories:
-                offset = start - memory.region.start if memory.region else -1
-                if 0 <= offset <= memory.size - length and offset % getattr(data, "itemsize", 1) == 0:
+        if length > MAX_COPIED_VALUE_SIZE:
+            for start, size, memory in shared:
+                offset = -(start - lent)  # cffi subtracts an array from a pointer, but not the reverse
+                if 0 <= offset <= size - length and offset % getattr(data, "itemsize", 1) == 0:
                     return self._send_memory(index, memory, offset, length)
-        pointer = lent if length else ffi.NULL
+        pointer = lent if length else self._calls.ffi.NULL
         if code := self._calls.Model_setOperandValue(self._pin(lent), index, pointer, length):
             raise self._error("Model_setOperandValue", code, index, length)
 
-    def _send_memory(self, index: int, memory: Memory, offset: int, length: int) -> None:
-        lent = self.runtime.pointer_of(memory)
-        if code := self._calls.Model_setOperandValueFromMemory(self._pin(lent), index, lent, offset, length):
-            del lent
+    def _hold(self, memory: Memory) -> Any:
+        """Keep a memory for as long as the model lives, and return a pointer that owns no share of it."""
+        share, ffi = self.runtime.pointer_of(memory), self._calls.ffi
+        self._pin(share)
+        return ffi.cast(ffi.typeof(share), share)
+
+    def _send_memory(self, index: int, memory: Any, offset: int, length: int) -> None:
+        if code := self._calls.Model_setOperandValueFromMemory(self.ptr, index, memory, offset, length):
             raise self._error("Model_setOperandValueFromMemory", code, index, length)
 
     def _send_channels(self, index: int, channels: ChannelScales) -> None:
-        ffi = self._calls.ffi
-        scales = ffi.from_buffer("float[]", np.ascontiguousarray(channels.scales, np.float32))
+        scales = self._calls.ffi.from_buffer("float[]", np.ascontiguousarray(channels.scales, np.float32))
         fields = [(channels.axis, len(scales), scales)]
         if code := self._calls.Model_setOperandSymmPerChannelQuantParams(self._pin(scales), index, fields):
             raise self._error("Model_setOperandSymmPerChannelQuantParams", code, index, channels)
@@ -180,7 +182,7 @@ class ModelCalls(Handle):
         index, length = as_index(operand), memory.size - offset if length is None else length
         if not 0 <= offset <= offset + length <= memory.size:
             raise InputError(f"{length} bytes at offset {offset} do not fit in {memory.size} bytes")
-        self._send_memory(index, memory, offset, length)
+        self._send_memory(index, self._hold(memory), offset, length)
         self._spec_is_complete &= memory.region is not None
         data = memory.view(np.uint8, length, offset) if memory.region else bytes(length)
         self._record(index, value=typed(self._declared(index), data))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,10 @@ from .codes import OperandCode
 
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 Shape: TypeAlias = tuple[int, ...]
+
+_Record = TypeVar("_Record", bound=tuple[Any, ...])
+#: `make(Operand, fields)` is `Operand(*fields)` at half the cost, for work on each node. Give every field.
+make: Callable[[type[_Record], tuple[Any, ...]], _Record] = tuple.__new__
 
 #: NNAPI measures an operand in a uint32.
 MAX_OPERAND_BYTES = 2**32 - 1

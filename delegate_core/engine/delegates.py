@@ -6,7 +6,7 @@ import os
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -24,8 +24,6 @@ from .kernel import Kernel, buffer_of
 from .options import NeuronOptions, NnapiOptions
 from .report import Report
 
-#: From this size, a model's file is read a second time so that its weights can go by descriptor.
-_LARGE_MODEL = 8 * 2**20
 _REASONS_SHOWN = 10
 
 _PREPARED: ContextVar[Deployment | None] = ContextVar("prepared", default=None)
@@ -102,7 +100,8 @@ class DriverDelegate(SimpleDelegate):
     ) -> Deployment:
         """A model on this delegate's driver, with nothing planned yet."""
         file = model if isinstance(model, ModelFile) else ModelFile(model)
-        return self._track(Deployment(self._driver, self.mappings, file.graph.subgraphs, file, shapes or {}))
+        subgraphs = file.graph.subgraphs
+        return self._track(Deployment(self._driver, self.mappings, subgraphs, file, file, shapes or {}))
 
     @contextmanager
     def using(self, deployment: Deployment) -> Iterator[None]:
@@ -154,21 +153,22 @@ class DriverDelegate(SimpleDelegate):
             deployment.close()
 
     def _deploy_live(self, context: Context) -> Deployment:
-        """Read the model itself only for what an interpreter hides: its file, and its subgraphs' ends."""
-        live, source = context.subgraphs(), context.model_source or self.options.model
-        is_large = isinstance(source, str) and os.path.getsize(source) >= _LARGE_MODEL
-        if source is None or not (live[1:] or is_large or self.options.model is not None):
-            return self._track(Deployment(self._driver, self.mappings, live, None, {}))
-        try:
-            deployment = self.deploy(source)
-        except ModelError:
-            if self.options.model is not None:
-                raise
-            # TFLite loads some models that our reader finds unsound.
-            return self._track(Deployment(self._driver, self.mappings, live, None, {}))
-        if [len(s.nodes) for s in live] != [len(s.nodes) for s in deployment.subgraphs]:
+        live = context.subgraphs()
+        file = self._file_of(context)
+        if file is None:
+            return self._track(Deployment(self._driver, self.mappings, live, None, context.weights(), {}))
+        if [len(s.nodes) for s in live] != [len(s.nodes) for s in file.graph.subgraphs]:
             raise ValueError("the delegate's model is not the one that the interpreter has loaded")
-        return deployment
+        return self.deploy(file)
+
+    def _file_of(self, context: Context) -> ModelFile | None:
+        """The model itself, where it is named or has subgraphs, whose ends an interpreter hides."""
+        if self.options.model is not None:
+            return ModelFile(context.model_source or self.options.model)
+        if context.model_source and context.subgraphs()[1:]:
+            with suppress(ModelError):  # TFLite loads some models that our reader finds unsound
+                return ModelFile(context.model_source)
+        return None
 
     def _track(self, deployment: Deployment) -> Deployment:
         if self.closed:

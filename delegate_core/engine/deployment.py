@@ -26,12 +26,14 @@ if TYPE_CHECKING:
     from nnapi_py import Memory
 
     from ..framework import Context
+    from ..framework.weights import Weights
 
 
 class Deployment:
     """Subgraphs are planned one by one, callers first.
 
-    file: the model, if it is known. Control flow and weights by descriptor need it.
+    file: the model, if it is known. Control flow needs it.
+    weights: the bytes that the subgraphs' constants are views of.
     shapes: for some subgraphs, the shapes to plan for in place of the model's own.
     """
 
@@ -41,10 +43,11 @@ class Deployment:
         mappings: Mappings,
         subgraphs: Sequence[Subgraph],
         file: ModelFile | None,
+        weights: ModelFile | Weights,
         shapes: Mapping[int, Mapping[int, Shape]],
     ) -> None:
         self.driver, self.mappings, self.subgraphs, self.file = driver, mappings, subgraphs, file
-        self.shapes = shapes
+        self._weights, self.shapes = weights, shapes
         self.report = Report(driver.backend, driver.name, driver.device_names, driver.target.level)
         self.arena = Arena(driver.allocate)
         shared = not (driver.options.restricts or driver.unusable)
@@ -66,10 +69,10 @@ class Deployment:
     @cached_property
     def memories(self) -> list[Memory]:
         """The model's file as driver memory, which spares Android a copy of each weight."""
-        file, runtime = self.file, self.driver.runtime
-        if file is None or file.fd is None or runtime is None or runtime.backend != "nnapi":
+        weights, runtime = self._weights, self.driver.runtime
+        if weights.fd is None or runtime is None or runtime.backend != "nnapi":
             return []
-        return [runtime.memory_from_fd(file.fd, mapping=file.data)]
+        return [runtime.memory_from_fd(weights.fd, mapping=weights.data)]
 
     def runs(self, index: int) -> bool:
         """False for an initialiser, and for a subgraph whose every caller has been delegated with it."""

@@ -22,6 +22,7 @@ from nnapi_py.spec import Array
 
 if TYPE_CHECKING:
     from delegate_core.framework.subgraphs import LiveModel
+    from delegate_core.framework.weights import Weights
 
 
 class _Gone:
@@ -59,6 +60,10 @@ class Context:
         and its shapes don't follow a resize: `tensor(i).shape` does.
         """
         return self._model.subgraph(self.index)
+
+    def weights(self) -> Weights:
+        """The bytes that the constants of `subgraph()` are views of, and their file if TFLite mapped one."""
+        return self._model.weights[self.index]
 
     def subgraphs(self) -> tuple[Subgraph, ...]:
         """Every subgraph of the model. The first call must come before `prepare`."""

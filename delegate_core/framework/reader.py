@@ -5,36 +5,29 @@ It runs at every start-up, so the table of tensors is unpacked in one call and a
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import struct
-from collections.abc import Callable
 from typing import Any
 
-import _cffi_backend
 import numpy as np
 
 from delegate_core.framework import abi
 from delegate_core.framework.memory import read_bytes, read_elements, read_ints, read_struct
-from delegate_core.framework.weights import hold_weights
+from delegate_core.framework.weights import NO_WEIGHTS, Weights, hold_weights
 from delegate_core.graph.codes import BUILTIN_CODES, CUSTOM, NEVER_QUANTIZED, NUMPY_TYPES, builtin_name
 from delegate_core.graph.model import Channels, Node, SparseDimension, Sparsity, Subgraph, Tensor
 from delegate_core.graph.options import default_options, options_from_c
 from delegate_core.graph.sparsity import stored_count
-from nnapi_py.spec import Array
+from nnapi_py.spec import Array, make
 
 ffi = abi.load_ffi()
 
 _AFFINE = 1  # TfLiteQuantizationType
 _DENSE = 0  # TfLiteDimensionType
-_TEXT = ffi.typeof("char *")
 _FLOAT32 = NUMPY_TYPES["float32"]
 _DELEGATE = BUILTIN_CODES["DELEGATE"]
 _FORMATS = {"int": "i", "int32_t": "i", "float": "f", "_Bool": "?", "uintptr_t": "P", "size_t": "N"}
-
-# What ffi.cast and ffi.string call, and a NamedTuple's constructor, each without its Python wrapper.
-_cast: Callable[..., Any] = _cffi_backend.cast
-_string: Callable[..., Any] = _cffi_backend.string
-_make: Callable[..., Any] = tuple.__new__
 
 
 def _layout(name: str, fields: str) -> struct.Struct:
@@ -54,8 +47,8 @@ _TENSOR = _layout(
 _CHANNELS = _layout("TfLiteAffineQuantization", "scale zero_point quantized_dimension")
 
 
-def read_subgraph(context: Any, source: Any) -> tuple[Subgraph, tuple[int, ...]]:
-    """The model's own nodes and tensors, and the nodes that no delegate has claimed, in execution order.
+def read_subgraph(context: Any, source: Any) -> tuple[Subgraph, Weights, tuple[int, ...]]:
+    """The model's own nodes and tensors, what its constants are views of, and the unclaimed nodes in order.
 
     `context` must be open to delegates. `source` is for `hold_weights`.
     """
@@ -63,7 +56,10 @@ def read_subgraph(context: Any, source: Any) -> tuple[Subgraph, tuple[int, ...]]
     abi.check(context.GetExecutionPlan(context, found), "GetExecutionPlan")
     plan = read_ints(found[0])
     nodes = _read_nodes(context, max(plan, default=-1) + 1)
-    return Subgraph(_read_tensors(context, source), nodes), tuple(i for i in plan if i < len(nodes))
+    count = context.tensors_size
+    rows = list(_TENSOR.iter_unpack(ffi.buffer(context.tensors, count * _TENSOR.size))) if count else []
+    weights = _find_weights(rows, source)
+    return Subgraph(_read_tensors(rows, weights), nodes), weights, tuple([i for i in plan if i < len(nodes)])
 
 
 def _read_nodes(context: Any, count: int) -> tuple[Node, ...]:
@@ -78,7 +74,7 @@ def _read_nodes(context: Any, count: int) -> tuple[Node, ...]:
         if code == _DELEGATE:
             break  # delegates add their nodes after the model's
         if code == CUSTOM:
-            op = _string(registration.custom_name).decode(errors="replace")
+            op = ffi.string(registration.custom_name).decode(errors="replace")
             options = default_options("CUSTOM")
             custom = read_bytes(node.custom_initial_data, node.custom_initial_data_size)
         else:
@@ -86,17 +82,20 @@ def _read_nodes(context: Any, count: int) -> tuple[Node, ...]:
             options = options_from_c(op, version, node.builtin_data)
         inputs, outputs = read_ints(node.inputs), read_ints(node.outputs)
         intermediates = read_ints(node.intermediates)
-        nodes.append(_make(Node, (op, inputs, outputs, options, version, custom, intermediates)))
+        nodes.append(make(Node, (op, inputs, outputs, options, version, custom, intermediates)))
     return tuple(nodes)
 
 
-def _read_tensors(context: Any, source: Any) -> tuple[Tensor, ...]:
-    if not context.tensors_size:
-        return ()
-    rows = list(_TENSOR.iter_unpack(ffi.buffer(context.tensors, context.tensors_size * _TENSOR.size)))
-    spans = [(row[1], row[1] + row[6]) for row in rows if row[5] == abi.MMAP_RO and row[1] and row[7]]
-    start = min(spans)[0] if spans else 0
-    weights = hold_weights(source, start, max(end for _, end in spans)) if spans else b""
+def _find_weights(rows: list[tuple[Any, ...]], source: Any) -> Weights:
+    mapped = [row for row in rows if row[7] and row[1] and row[5] == abi.MMAP_RO]
+    if not mapped:
+        return NO_WEIGHTS
+    start, end = min([row[1] for row in mapped]), max([row[1] + row[6] for row in mapped])
+    return hold_weights(source, mapped[0][7], start, end)
+
+
+def _read_tensors(rows: list[tuple[Any, ...]], held: Weights) -> tuple[Tensor, ...]:
+    weights, start, _ = held
     tensors = []
     for row in rows:
         code, at, dims, scale, zero, kind, size, mapped, name, variable, scheme, params, sparse, axes = row
@@ -117,27 +116,29 @@ def _read_tensors(context: Any, source: Any) -> tuple[Tensor, ...]:
             else:
                 stored = (stored_count(sparsity, shape),) if sparsity else shape
                 data = np.ndarray(stored, NUMPY_TYPES[dtype], memory, offset)
-        name = _string(_cast(_TEXT, name)).decode("utf-8", "replace") if name else ""
+        name = (ctypes.c_char_p(name).value or b"").decode("utf-8", "replace")
         signature = (axes and read_ints(axes)) or None
         fields = dtype, shape, scale, zero, data, channels, name, signature, variable, sparsity, False
-        tensors.append(_make(Tensor, fields))
+        tensors.append(make(Tensor, fields))
     return tuple(tensors)
 
 
 def _read_channels(address: int, rank: int) -> Channels | None:
     scales_at, zero_points_at, axis = read_struct(_CHANNELS, address)
-    scales = np.frombuffer(read_elements(scales_at), _FLOAT32)
-    if len(scales) < 2:
+    scales, stored = np.frombuffer(read_elements(scales_at), _FLOAT32), read_elements(zero_points_at)
+    count = len(scales)
+    if count < 2:
         return None
-    zero_points = _zero_points(read_elements(zero_points_at), len(scales))
-    return _make(Channels, (scales, zero_points, 0 if rank == 1 else axis))
+    if stored == bytes(len(stored)):
+        zero_points = _zeros(count)
+    else:  # where all are the same, newer runtimes store only one
+        zero_points = np.broadcast_to(np.frombuffer(stored, np.int32).astype(np.int64), count)
+    return make(Channels, (scales, zero_points, 0 if rank == 1 else axis))
 
 
 @functools.lru_cache(maxsize=256)
-def _zero_points(stored: bytes, count: int) -> Array:
-    """One for each channel. Where all are the same, newer runtimes store only one."""
-    values = np.frombuffer(stored or bytes(4), np.int32).astype(np.int64)
-    return np.broadcast_to(values, count)
+def _zeros(count: int) -> Array:
+    return np.frombuffer(bytes(8 * count), np.int64)
 
 
 def _read_sparsity(address: int) -> Sparsity:

@@ -6,6 +6,7 @@ from typing import Any
 
 from delegate_core.framework import abi
 from delegate_core.framework.reader import read_subgraph
+from delegate_core.framework.weights import Weights
 from delegate_core.graph.model import Subgraph
 
 ffi = abi.load_ffi()
@@ -21,6 +22,8 @@ class LiveModel:
         self.source = source
         self._addresses: list[int] = []
         self._read: dict[int, Subgraph] = {}
+        #: For each subgraph that has been read, what its constants are views of.
+        self.weights: dict[int, Weights] = {}
         #: Whether every subgraph has been read.
         self.complete = False
 
@@ -37,7 +40,7 @@ class LiveModel:
 
     def read(self, context: Any, index: int) -> tuple[int, ...]:
         """Read a subgraph afresh, and return its nodes that no delegate has claimed."""
-        self._read[index], unclaimed = read_subgraph(context, self.source)
+        self._read[index], self.weights[index], unclaimed = read_subgraph(context, self.source)
         return unclaimed
 
     def subgraph(self, index: int) -> Subgraph:

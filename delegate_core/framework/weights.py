@@ -3,18 +3,48 @@
 from __future__ import annotations
 
 import mmap
+import os
+import struct
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from delegate_core.framework import abi
+from delegate_core.framework.memory import read_struct
 from nnapi_py.spec import Array
 
 _MREMAP_MAYMOVE = 1
+#: The start of a tflite::MMAPAllocation: two pointers, its kind, then its descriptor, address and size.
+_ALLOCATION = struct.Struct("@PPiiPN")
+_MMAP = 0
 
 
-def hold_weights(source: Any, start: int, end: int) -> Array:
+class Weights(NamedTuple):
+    """A model's bytes from the address `start` on. With `fd` they are all of the file that it opens."""
+
+    data: Array
+    start: int = 0
+    #: TFLite's own descriptor, which it closes with the interpreter.
+    fd: int | None = None
+
+
+NO_WEIGHTS = Weights(np.frombuffer(b"", np.uint8))
+
+
+def hold_weights(source: Any, allocation: int, start: int, end: int) -> Weights:
+    """The constants that lie between two addresses, in the tflite::Allocation at `allocation`.
+
+    No C API describes that class, so its fields count only if they fit the addresses and the file.
+    """
+    _, _, kind, fd, base, size = read_struct(_ALLOCATION, allocation)
+    is_mapped = kind == _MMAP and base % mmap.PAGESIZE == 0 and base <= start and end <= base + size
+    if is_mapped and os.path.isfile(fd) and os.path.getsize(fd) == size:
+        return Weights(_hold(source, base, base + size), base, fd)
+    return Weights(_hold(source, start, end), start)
+
+
+def _hold(source: Any, start: int, end: int) -> Array:
     """The model's bytes between two addresses, read-only and not copied unless a mapping is refused.
 
     `source` is the `model_content` or `model_path` that the interpreter was given. The array shares the

@@ -1,6 +1,8 @@
 """The delegates inside a stock interpreter: resizing, state, memory and lifetime."""
 
 import gc
+import os
+import struct
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import stub_driver
 from delegate_core import Kind, NnapiDelegate, Session
 from delegate_core.graph import GraphBuilder
 from stub_driver import Device, Profile
-from support.delegates import Delegate, X, chain, ready, run
+from support.delegates import Delegate, Observer, X, chain, ready, run
 from support.engine import accumulator, both_backends, both_hosts, calls, check, dense, partitions
 
 both_kernel_sets = pytest.mark.parametrize("kernels", ["optimised", "xnnpack"])
@@ -100,13 +102,42 @@ def test_bound_memory_is_used_in_place(kind):
     np.testing.assert_array_equal(run(interpreter, X), X + 3)
 
 
-def test_large_weights_go_by_descriptor(tmp_path):
-    path = tmp_path / "model.tflite"
-    path.write_bytes(dense())
-    assert check(path, NnapiDelegate(driver="stub", model=path)).fully_delegated
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "model.tflite").write_bytes(dense())
+    return tmp_path / "model.tflite"
+
+
+@both_hosts
+def test_the_weights_of_a_file_go_by_descriptor(path, host):
+    assert check(path, NnapiDelegate(driver="stub"), host).fully_delegated
     assert len(calls("setOperandValueFromMemory")) == 2
-    Session(path, NnapiDelegate(driver="stub")).close()
-    assert len(calls("setOperandValueFromMemory")) == 4
+
+
+def test_the_descriptor_is_of_the_file_that_the_interpreter_loaded(path):
+    other = path.with_name("other.tflite")
+    other.write_bytes(dense(seed=1))
+    x = np.ones((1, 4), np.float32)
+    expected = run(ready(path), x)
+    interpreter = ready(path, Observer(lambda context: other.replace(path)), NnapiDelegate(driver="stub"))
+    np.testing.assert_allclose(run(interpreter, x), expected, atol=1e-6)
+    assert len(calls("setOperandValueFromMemory")) == 2
+
+
+@pytest.mark.parametrize("layout", ["@PPi4xiPN", "@PPiiP8xN", "@PiiPPN"])
+def test_weights_go_by_pointer_if_the_runtime_keeps_its_file_in_another_way(path, monkeypatch, layout):
+    monkeypatch.setattr("delegate_core.framework.weights._ALLOCATION", struct.Struct(layout))
+    assert check(path, NnapiDelegate(driver="stub")).fully_delegated
+    assert not calls("setOperandValueFromMemory")
+
+
+def test_an_interpreter_leaves_no_descriptor_open(path):
+    def descriptors():
+        assert check(path, NnapiDelegate(driver="stub")).fully_delegated
+        gc.collect()
+        return len(os.listdir("/proc/self/fd"))
+
+    assert descriptors() == descriptors()
 
 
 @both_hosts
