@@ -55,9 +55,13 @@ def create_shared_memory(size: int) -> int:
         if fd < 0:
             raise Error(f"ASharedMemory_create could not allocate {size} bytes")
         return fd
-    with open(os.memfd_create("nnapi-py"), "r+b", buffering=0) as file:
-        file.truncate(size)
-        return os.dup(file.fileno())
+    fd = os.memfd_create("nnapi-py")
+    try:
+        os.ftruncate(fd, size)
+    except BaseException:
+        os.close(fd)
+        raise
+    return fd
 
 
 class HardwareBuffer:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from nnapi_py.spec import make
+
 from ..graph.codes import NUMPY_TYPES
-from ..graph.model import Node, Tensor
+from ..graph.model import Subgraph, Tensor
 from ..mapping.refusal import Kind
 from .planner import Planner
 from .report import NodeReport, PartitionReport, Refusal, SubgraphReport
@@ -20,17 +22,17 @@ def describe(planner: Planner) -> SubgraphReport:
     translation, name_of = planner.translation, planner.driver.target.table.name_of
     subgraph, tensors = translation.subgraph, translation.tensors
     home = {node: place for place, partition in enumerate(planner.partitions) for node in partition.nodes}
-    weights: set[int] = set()
+    decoding, fragments = _decoding_weights(subgraph), translation.fragments
     nodes = []
     for index, node in enumerate(subgraph.nodes):
         name = tensors[node.outputs[0]].name if node.outputs else ""
-        decodes = _decodes_weights(node, subgraph.tensors, weights)
-        if index in home:
-            operations = tuple([name_of(step.code) for step in translation.fragments[index].steps])
-            nodes.append(NodeReport(index, node.op, name, home[index], None, operations, decodes))
-        else:
+        place, refusal = home.get(index), None
+        operations: tuple[str, ...] = ()
+        if place is None:
             refusal = translation.refusals.get(index, _LEFT_OVER)
-            nodes.append(NodeReport(index, node.op, name, None, refusal, (), decodes))
+        elif steps := fragments[index].steps:
+            operations = tuple([name_of(step.code) for step in steps])
+        nodes.append(make(NodeReport, (index, node.op, name, place, refusal, operations, index in decoding)))
 
     partitions = []
     for partition, compiler in planner.partitions.items():
@@ -53,13 +55,17 @@ def describe(planner: Planner) -> SubgraphReport:
     return SubgraphReport(planner.index, subgraph.name, nodes, partitions)
 
 
-def _decodes_weights(node: Node, tensors: tuple[Tensor, ...], decoded: set[int]) -> bool:
-    if node.op not in ("DEQUANTIZE", "DENSIFY") or not node.inputs:
-        return False
-    if tensors[node.inputs[0]].data is None and node.inputs[0] not in decoded:
-        return False
-    decoded.update(node.outputs)
-    return True
+def _decoding_weights(subgraph: Subgraph) -> set[int]:
+    """The nodes that only decode a constant."""
+    found: set[int] = set()
+    decoded: set[int] = set()
+    for index, node in enumerate(subgraph.nodes):
+        if node.op in ("DEQUANTIZE", "DENSIFY") and node.inputs:
+            source = node.inputs[0]
+            if source in decoded or subgraph.tensors[source].data is not None:
+                found.add(index)
+                decoded.update(node.outputs)
+    return found
 
 
 def _bytes(tensors: Iterable[Tensor]) -> int:

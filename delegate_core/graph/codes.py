@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,12 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
 }
 
 _NEWER = "BUILTIN_"
+
+
+@functools.cache
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    """`dtype.name`, which numpy works out anew each time."""
+    return dtype.name
 
 
 def builtin_name(code: int) -> str:

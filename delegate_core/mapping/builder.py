@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from nnapi_py.codes import MAX_COPIED_VALUE_SIZE, Activation, Op, OperandCode, Padding
-from nnapi_py.spec import Array, Extension, Operand, Shape
+from nnapi_py.spec import Array, Extension, Operand, Shape, make
 from nnapi_py.table import Violation
 
+from ..graph.codes import dtype_name
 from ..graph.model import Node, Tensor
 from .carriers import carried
 from .fragment import Port, Slot, Step
@@ -44,7 +45,7 @@ def _scalar(value: bool | int | float) -> Operand:
 
 
 def _constant(data: Array, scale: float, zero_point: int) -> Tensor:
-    return Tensor(data.dtype.name, data.shape, float(np.float32(scale)), zero_point, data)
+    return Tensor(dtype_name(data.dtype), data.shape, float(np.float32(scale)), zero_point, data)
 
 
 @lru_cache(maxsize=4096)
@@ -107,10 +108,11 @@ class Builder:
     def _emit(
         self, code: int | Extension, inputs: Sequence[Any], like: Sequence[Tensor], shared: bool
     ) -> list[Tensor]:
-        operand, table = self.operand, self.mapper.target.table
-        operands = list(map(operand, inputs))
+        mapper, operand = self.mapper, self.operand
+        known, table = mapper.operands, mapper.target.table
+        operands = [known.get(id(value)) or operand(value) for value in inputs]
         try:
-            results, level = table.infer(code, operands, list(map(operand, like)))
+            results, level = table.infer(code, operands, [operand(model) for model in like])
         except Violation as violation:
             kind = _KIND_OF_FAULT.get(violation.kind.name, Kind.UNSUPPORTED_OPERAND_VALUE)
             raise Unsupported(kind, f"{table.name_of(code)}: {violation.rule}") from None
@@ -135,9 +137,10 @@ class Builder:
                 tensor = Tensor(model.dtype, shape, model.scale, model.zero_point)
             else:
                 tensor = self._inferred(result, inputs[0])
-            self.mapper.operands[id(tensor)] = (result, tensor)
+            known[id(tensor)] = result
             tensors.append(tensor)
-        self.steps.append(Step(code, operands, results, shared))
+        mapper.met += tensors
+        self.steps.append(make(Step, (code, operands, results, shared)))
         return tensors
 
     def named(self, code: int | Extension, like: Sequence[Tensor] = (), /, **inputs: Any) -> list[Tensor]:
@@ -157,15 +160,16 @@ class Builder:
 
     def operand(self, value: Any) -> Operand:
         """The operand that `ops` passes for an input."""
+        mapper = self.mapper
+        operand = mapper.operands.get(id(value))
+        if operand is not None:
+            return operand
         kind = type(value)
-        if kind is Tensor:
-            operands = self.mapper.operands
-            known = operands.get(id(value))
-            if known is None:
-                known = operands[id(value)] = (operand_of(value, self.level), value)
-            return known[0]
-        if kind in _SCALARS:
-            return _scalar(value)
+        if kind is Tensor or kind in _SCALARS:
+            operand = operand_of(value, self.level) if kind is Tensor else _scalar(value)
+            mapper.operands[id(value)] = operand
+            mapper.met.append(value)
+            return operand
         if kind is Operand:
             return value
         if isinstance(value, (list, tuple)):
@@ -206,7 +210,8 @@ class Builder:
         if self.operand(tensor).shape != dimensions:
             tensor = carried(self, lambda x: self._with_dimensions(x, dimensions), tensor)
         view = tensor._replace(shape=shape)
-        self.mapper.operands[id(view)] = (self.operand(tensor), view)
+        self.mapper.operands[id(view)] = self.operand(tensor)
+        self.mapper.met.append(view)
         return view
 
     def _with_dimensions(self, x: Tensor, dimensions: Shape) -> Tensor:
@@ -263,7 +268,7 @@ class Builder:
 
     def write(self, slot: Slot, wanted: Tensor, result: Tensor) -> None:
         """Make `result` the value of a slot that holds a tensor like `wanted`."""
-        self.writes.append(Port(slot, wanted, self.operand(self.conform(result, wanted))))
+        self.writes.append(make(Port, (slot, wanted, self.operand(self.conform(result, wanted)))))
 
     def update(self, state: Tensor, result: Tensor) -> None:
         """Make `result` the value that a variable input has from here on, and in the next invocation."""

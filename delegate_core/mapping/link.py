@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from nnapi_py.codes import Op
-from nnapi_py.spec import SCALAR_TYPES, ModelSpec, Operand, Operation
+from nnapi_py.spec import SCALAR_TYPES, ModelSpec, Operand, Operation, make
 
 from .fragment import EMPTY, Fragment, Port, Slot, Step
 from .operands import tensor_of
@@ -49,7 +49,7 @@ class OperandMapping:
         self._values: dict[int, Operand] = {}  # for a read of a written slot, by id: the value that it sees
         self._entries: dict[int, Port] = {}  # values from outside, by id
         self._entered: dict[Slot, Operand] = {}
-        self._shared: dict[Any, tuple[int, ...]] = {}
+        self._shared: dict[Any, Sequence[Operand]] = {}  # the results of each shared step
         self._fragments: list[Fragment] = []  # keeps every id its own
 
     def add(self, node: int, fragment: Fragment) -> None:
@@ -82,28 +82,31 @@ class OperandMapping:
             if key in seen:
                 value = seen[key]
                 key = id(value)
-            if key not in numbers:
-                numbers[key] = len(operands)
+            number = numbers.get(key)
+            if number is None:
+                number = numbers[key] = len(operands)
                 operands.append(value)
                 if value.value is None:
-                    self.spec.inputs.append(numbers[key])
-            found.append(numbers[key])
+                    self.spec.inputs.append(number)
+            found.append(number)
         return tuple(found)
 
     def _emit(self, node: int, step: Step) -> None:
         code, given, results, shared = step
-        key = (code, self.numbers(given[:1]), results[0][:4]) if shared else None
-        outputs = self._shared.get(key)
-        if outputs is None:
-            inputs, operands = self.numbers(given), self.spec.operands
-            outputs = tuple(range(len(operands), len(operands) + len(results)))
-            operands += results
-            self.spec.operations.append(Operation(code, inputs, outputs))
-            self.owners.append(node)
-            if key:
-                self._shared[key] = outputs
-        for value, index in zip(results, outputs):
-            self._numbers[id(value)] = index
+        numbers, operands = self._numbers, self.spec.operands
+        if shared:
+            key = code, self.numbers(given[:1]), results[0][:4]
+            first = self._shared.setdefault(key, results)
+            if first is not results:
+                numbers.update((id(value), numbers[id(same)]) for value, same in zip(results, first))
+                return
+        inputs, outputs = self.numbers(given), []
+        for value in results:
+            numbers[id(value)] = number = len(operands)
+            outputs.append(number)
+            operands.append(value)
+        self.spec.operations.append(make(Operation, (code, inputs, tuple(outputs))))
+        self.owners.append(node)
 
     def finish(self, wanted: Iterable[Slot], *, called: bool = False) -> Segment:
         """The segment that leaves the values of the `wanted` slots, which must have been written.

@@ -6,7 +6,7 @@ from collections.abc import Mapping as MappingType
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from nnapi_py.spec import Operand
+from nnapi_py.spec import Operand, make
 
 from ..graph.model import ABSENT, Node, Subgraph, Tensor
 from .builder import Builder
@@ -65,11 +65,14 @@ class Mapper:
     ) -> None:
         self.mappings, self.target, self.tensors = mappings, target, tensors
         self.subgraphs, self.state = subgraphs, state
-        #: The operand of each tensor object met so far, by id, with the tensor to keep that id its own.
-        self.operands: dict[int, tuple[Operand, Tensor]] = {}
+        #: The operand of each tensor object and number met so far, by id. `met` keeps each id its own.
+        self.operands: dict[int, Operand] = {}
+        self.met: list[object] = []
         #: int64 tensors whose values are known to fit in int32, because a mapped node computes them.
         self.narrow: set[int] = set()
         self._candidates: dict[tuple[str, bool], list[Mapping]] = {}
+        #: The keyword arguments for each mapping and options met so far. Like nodes share one options object.
+        self._keywords: dict[tuple[int, int, str, bytes | None], dict[str, Any]] = {}
 
     def map(self, node: Node, *, common: bool = False) -> Fragment:
         """The node's fragment. With `common`, a backend's own mapping is passed over."""
@@ -120,7 +123,12 @@ class Mapper:
                 Kind.MISSING_REQUIRED_OPERAND, f"{node.op} needs its first {mapping.required} inputs"
             )
         self._check_tensors(mapping, builder, inputs)
-        return _as_list(mapping.function(builder, *inputs, **options_for(mapping, node)))
+        key = id(mapping), id(node.options), node.op, node.custom_options
+        keywords = self._keywords.get(key)
+        if keywords is None:
+            keywords = self._keywords[key] = options_for(mapping, node)
+            self.met += mapping, node.options
+        return _as_list(mapping.function(builder, *inputs, **keywords))
 
     def _check_tensors(self, mapping: Mapping, builder: Builder, inputs: list[Tensor | None]) -> None:
         for position, tensor in enumerate(inputs):
@@ -158,8 +166,8 @@ class Mapper:
             if tensor.dtype == "int64":
                 self.narrow.add(index)
         operands = self.operands
-        reads = [Port(slot, t, operands[id(t)][0]) for slot, t in builder.reads if id(t) in operands]
-        return Fragment(builder.steps, reads, builder.writes, builder.calls)
+        reads = [make(Port, (slot, t, operands[id(t)])) for slot, t in builder.reads if id(t) in operands]
+        return make(Fragment, (builder.steps, reads, builder.writes, builder.calls))
 
 
 def _as_list(results: Tensor | Sequence[Tensor] | None) -> list[Tensor]:

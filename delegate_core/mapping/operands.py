@@ -16,7 +16,7 @@ import math
 import numpy as np
 
 from nnapi_py.codes import OperandCode
-from nnapi_py.spec import DTYPES, MAX_OPERAND_BYTES, Array, ChannelScales, Operand, Shape
+from nnapi_py.spec import DTYPES, MAX_OPERAND_BYTES, Array, ChannelScales, Operand, Shape, make
 
 from ..graph.model import Tensor
 from .refusal import Kind, Unsupported
@@ -39,7 +39,9 @@ _QUANTIZED = {
 }
 _ZERO_POINTS = {name: range(np.iinfo(name).min, np.iinfo(name).max + 1) for name in _QUANTIZED}
 _DTYPE_NAMES = {code: dtype.name for code, dtype in DTYPES.items()}
-_INT32 = np.iinfo(np.int32)
+_CODES = _PLAIN | _QUANTIZED
+_PER_CHANNEL = OperandCode.TENSOR_QUANT8_SYMM_PER_CHANNEL
+_MAX_ELEMENTS = MAX_OPERAND_BYTES // 4
 
 
 def operand_shape(shape: Shape) -> Shape:
@@ -58,13 +60,13 @@ def operand_of(tensor: Tensor, level: int) -> Operand:
             f"the shape of {name!r} is known only at run time",
             "static shapes in the model",
         )
-    if not 0 < math.prod(shape) <= MAX_OPERAND_BYTES // 4:
+    if not 0 < math.prod(shape) <= _MAX_ELEMENTS:
         raise Unsupported(
             Kind.UNSUPPORTED_OPERAND_SIZE, f"{name!r} of shape {list(shape)} is empty or too large"
         )
     if sparsity is not None:
         raise Unsupported(Kind.UNSUPPORTED_INPUT_TYPE, f"{name!r} is sparse, with no DENSIFY before its use")
-    code = _PLAIN.get(dtype) or _QUANTIZED.get(dtype)
+    code = _CODES.get(dtype)
     if code is None:
         raise Unsupported(Kind.UNSUPPORTED_INPUT_TYPE, f"{name!r} is {dtype}, which NNAPI has no type for")
     if not 0 < len(shape) <= MAX_RANK:
@@ -75,15 +77,15 @@ def operand_of(tensor: Tensor, level: int) -> Operand:
         if dtype == "int64" and data is not None:
             data = _narrow_constant(data, name)
         # Only a bias keeps its scale.
-        return Operand(code, shape, scale if dtype == "int32" else 0.0, 0, data, None, name)
+        return make(Operand, (code, shape, scale if dtype == "int32" else 0.0, 0, data, None, name))
     if channels is not None:
         if dtype != "int8" or len(tensor.shape) > MAX_RANK or np.count_nonzero(channels.zero_points):
             raise Unsupported(
                 Kind.UNSUPPORTED_QUANTIZATION_TYPE,
                 f"{name!r} is quantised per channel, but is not symmetric int8",
             )
-        scales = ChannelScales(channels.scales, channels.axis)
-        return Operand(OperandCode.TENSOR_QUANT8_SYMM_PER_CHANNEL, shape, 0.0, 0, data, scales, name)
+        scales = make(ChannelScales, (channels.scales, channels.axis))
+        return make(Operand, (_PER_CHANNEL, shape, 0.0, 0, data, scales, name))
     if zero_point not in _ZERO_POINTS[dtype]:
         raise Unsupported(
             Kind.UNSUPPORTED_QUANTIZATION_PARAMETERS, f"{name!r} is {dtype} with zero point {zero_point}"
@@ -91,7 +93,7 @@ def operand_of(tensor: Tensor, level: int) -> Operand:
     if dtype == "int8" and level < SIGNED_LEVEL:
         code, zero_point = OperandCode.TENSOR_QUANT8_ASYMM, zero_point + 128
         data = None if data is None else data.view(np.uint8) ^ np.uint8(128)
-    return Operand(code, shape, scale or 1.0, zero_point, data, None, name)
+    return make(Operand, (code, shape, scale or 1.0, zero_point, data, None, name))
 
 
 def tensor_of(operand: Operand) -> Tensor:
@@ -110,7 +112,7 @@ def convert(destination: Array, source: Array) -> None:
 
 
 def _fits_int32(values: Array) -> bool:
-    return bool(values.min() >= _INT32.min and values.max() <= _INT32.max)
+    return values.item(values.argmin()) >= -(2**31) and values.item(values.argmax()) < 2**31
 
 
 def _narrow_constant(data: Array, name: str) -> Array:

@@ -46,7 +46,7 @@ def inline(b: Builder, index: int, inputs: Sequence[Tensor]) -> list[Tensor]:
         resolve_call, subgraph, inputs, parent.subgraphs, parent.mappings.shape_rules
     )
     mapper = Mapper(parent.mappings, parent.target, tensors, parent.subgraphs)
-    mapper.operands = parent.operands
+    mapper.operands, mapper.met = parent.operands, parent.met
     mapper.narrow.update(range(len(tensors)))  # each run-time value is a checked input, or a mapped result
     values = {
         i: b.conform(x, tensors[i]) for i, x in zip(subgraph.inputs, inputs) if x.data is None and x.size

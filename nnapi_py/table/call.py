@@ -28,9 +28,11 @@ class Call:
     constant with its default.
     """
 
+    __slots__ = ("__dict__", "inputs", "match", "outputs")
+
     def __init__(self, match: Match, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
-        grouped = match.group(inputs) if match.variadic else inputs
-        self.__dict__ = dict(zip(match.attributes, (*grouped, *match.absent)))
+        self.__dict__ = named = match.defaults.copy()
+        named.update(zip(match.attributes, match.group(inputs) if match.variadic else inputs))
         self.match, self.inputs, self.outputs = match, inputs, outputs
 
     if TYPE_CHECKING:

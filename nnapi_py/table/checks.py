@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from typing import NoReturn
 
 import numpy as np
+from numpy import ndarray
 
 from ..codes import OperandCode
 from ..spec import MAX_OPERAND_BYTES, OMITTED, SCALAR_TYPES, ChannelScales, ModelSpec, Operand, Shape
@@ -36,9 +36,12 @@ def check_operand(operand: Operand) -> None:
     if shape:
         if code in SCALAR_TYPES:
             _fail(operand, f"is a scalar, so it can't have the shape {list(shape)}", Kind.RANK)
-        if min(shape) < 0:
-            _fail(operand, f"has a negative size in its shape {list(shape)}", Kind.SHAPE)
-        size = (math.prod(shape) or math.prod(filter(None, shape))) * ITEM_SIZES[code]
+        size = ITEM_SIZES[code]
+        for extent in shape:
+            if extent > 0:
+                size *= extent
+            elif extent < 0:
+                _fail(operand, f"has a negative size in its shape {list(shape)}", Kind.SHAPE)
         if size > MAX_OPERAND_BYTES:
             _fail(operand, f"of shape {list(shape)} has {size} bytes; the limit is 2^32 - 1", Kind.SIZE)
     if code in ZERO_POINTS:
@@ -55,14 +58,16 @@ def check_operand(operand: Operand) -> None:
 
 def check_channels(operand: Operand, channels: ChannelScales) -> None:
     """What `setOperandSymmPerChannelQuantParams` checks."""
-    shape, axis, scales = list(operand.shape), channels.axis, np.asarray(channels.scales)
+    shape, axis, scales = operand.shape, channels.axis, np.asarray(channels.scales)
     if operand.type != PER_CHANNEL:
         text = f"can't have per-channel scales; only {PER_CHANNEL.name} can"
     elif not 0 <= axis < len(shape):
-        text = f"of shape {shape} has no axis {axis} for its per-channel scales"
+        text = f"of shape {list(shape)} has no axis {axis} for its per-channel scales"
     elif len(scales) != shape[axis] or not len(scales):
-        text = f"of shape {shape} has {len(scales)} scales; it needs one for each index along axis {axis}"
-    elif not scales[(lowest := scales.argmin())] > 0:
+        text = (
+            f"of shape {list(shape)} has {len(scales)} scales; it needs one for each index along axis {axis}"
+        )
+    elif not scales.item(lowest := scales.argmin()) > 0:
         text = f"has scale {scales[lowest]:.9g} for channel {lowest}; each must be above 0"
     else:
         return
@@ -88,11 +93,11 @@ def check_declaration(operand: Operand) -> None:
     if operand.channels is not None:
         check_channels(operand, operand.channels)
     value = operand.value
-    if value is None or value is OMITTED or isinstance(value, ModelSpec):
+    if value is None or (isinstance(value, ndarray) and value.size and value.shape == operand.shape != ()):
         return
     if isinstance(value, bytes):
         check_value(operand, len(value) or None)
-    elif not (isinstance(value, np.ndarray) and value.shape == operand.shape and value.ndim and value.size):
+    elif value is not OMITTED and not isinstance(value, ModelSpec):
         count = 1 if isinstance(value, (int, float)) else np.size(value)
         check_value(operand, count * ITEM_SIZES.get(operand.type, 1))
 
@@ -110,7 +115,7 @@ def check_complete(operand: Operand) -> None:
         )
     if code == PER_CHANNEL and operand.channels is None:
         _fail(operand, "was never given its per-channel scales", Kind.QUANTIZATION, Stage.FINISH)
-    if isinstance(operand.value, ModelSpec):
+    if type(operand.value) is ModelSpec:
         if code != MODEL:
             _fail(operand, "can't have a model as its value; only a MODEL can", Kind.TYPE, Stage.FINISH)
     elif code == MODEL:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ..spec import OMITTED, SCALAR_TYPES, Operand, Shape
+from ..spec import OMITTED, SCALAR_TYPES, Operand, Shape, make
 from .call import Call, Rule, Undecided
 from .checks import ZERO_POINTS, check_complete, check_declaration, check_operand
 from .constraints import required_quantization
@@ -20,7 +20,7 @@ DYNAMIC_SHAPES_LEVEL = 3
 def level_at_add(call: Call) -> int:
     """Check what `addOperation` checks, and return the feature level that the call needs."""
     _apply(call.match.rules_at_add, call)
-    level = _level(call, call.match.definition.level)
+    level = _level(call, call.match.definition.level, call.match.level)
     if any(not found.shape and found.type not in SCALAR_TYPES for found in (*call.inputs, *call.outputs)):
         return max(level, DYNAMIC_SHAPES_LEVEL)
     return level
@@ -57,29 +57,26 @@ def merge_with_declared(call: Call, shapes: list[Shape]) -> list[Shape]:
 
 def infer(match: Match, inputs: Sequence[Operand], like: Sequence[Operand]) -> tuple[list[Operand], int]:
     """Check every rule that can be decided, and return the outputs and the feature level."""
-    slot = 0
+    definition, slot = match.definition, 0
     try:
         for slot in match.tensors:
-            check_declaration(inputs[slot])
-            check_complete(inputs[slot])
+            check_declaration(operand := inputs[slot])
+            check_complete(operand)
     except Violation as violation:
         raise _about(match, slot, violation) from None
     call, ranked = _prepared(match, inputs, (), False)
     if like:
-        outputs = [
-            Operand(found.type, (), found.scale, found.zero_point, None, found.channels) for found in like
-        ]
+        outputs = [make(Operand, (y.type, (), y.scale, y.zero_point, None, y.channels, "")) for y in like]
     else:
         outputs = [_default_output(call, index) for index in range(len(match.output_types))]
     call.outputs = outputs
     _apply(match.rules_at_compute, call)
-    level = _level(call, match.definition.level)
-    if match.definition.driver_level:
-        level = max(level, _level(call, match.definition.driver_level))
-    shapes = _shapes(call) if ranked else [()] * len(outputs)
-    for index, shape in enumerate(shapes):
+    level = _level(call, definition.level, match.level)
+    if definition.driver_level:
+        level = _level(call, definition.driver_level, level)
+    for index, shape in enumerate(_shapes(call) if ranked else [()] * len(outputs)):
         code, _, scale, zero_point, _, channels, _ = outputs[index]
-        outputs[index] = output = Operand(code, shape, scale, zero_point, None, channels)
+        outputs[index] = output = make(Operand, (code, shape, scale, zero_point, None, channels, ""))
         if level < DYNAMIC_SHAPES_LEVEL and (not shape or 0 in shape):
             level = DYNAMIC_SHAPES_LEVEL
         try:
@@ -87,7 +84,8 @@ def infer(match: Match, inputs: Sequence[Operand], like: Sequence[Operand]) -> t
             check_complete(output)
         except Violation as violation:
             raise _about(match, len(inputs) + index, violation) from None
-    _apply(match.rules_documented, call)
+    if match.rules_documented:
+        _apply(match.rules_documented, call)
     return outputs, level
 
 
@@ -103,9 +101,10 @@ def _prepared(
     ranked = True
     for slot in match.tensors:
         operand = inputs[slot]
-        if operand.value is OMITTED or (operand.shape and 0 not in operand.shape):
+        shape = operand.shape
+        if (shape and 0 not in shape) or operand.value is OMITTED:
             continue
-        if not operand.shape:
+        if not shape:
             ranked = False
         elif not concrete and match.parameters[slot].optional and not match.variadic:
             # It may yet be omitted at execution, and then its declared shape means nothing.
@@ -123,13 +122,13 @@ def _is_empty(call: Call) -> bool:
 
 
 def _apply(rules: Sequence[Rule], call: Call) -> None:
-    for check, stage in rules:
+    for rule in rules:
         try:
-            check(call)
+            rule.check(call)
         except Undecided:
             continue
         except Violation as violation:
-            violation.stage = stage
+            violation.stage = rule.stage
             raise
 
 
@@ -141,11 +140,11 @@ def _shapes(call: Call) -> list[Shape]:
     return [shape if all(shape) else tuple(map(int, shape)) for shape in shapes]
 
 
-def _level(call: Call, more: Callable[[Call], int] | None) -> int:
+def _level(call: Call, more: Callable[[Call], int] | None, least: int) -> int:
     try:
-        return max(call.match.level, more(call)) if more else call.match.level
+        return level if more and (level := more(call)) > least else least
     except Undecided:
-        return call.match.level
+        return least
 
 
 def _default_output(call: Call, index: int) -> Operand:

@@ -17,7 +17,7 @@ from .violation import Kind, Stage, Violation, either, type_name
 Codes = tuple[int, ...]
 
 #: Parameters named like one of these are reached as `call[name]` only.
-_RESERVED = frozenset((*dir(Call), "match", "inputs", "outputs"))
+_RESERVED = frozenset(dir(Call))
 
 
 class Match:
@@ -83,10 +83,13 @@ class Match:
             start += count
         others = [p for name, p in self.definition.parameters.items() if name not in self.positions]
         defaulted = [parameter for parameter in others if parameter.default is not REQUIRED]
-        self.absent = tuple(constant(parameter, parameter.default, self.type) for parameter in defaulted)
         names = [*self.positions, *(parameter.name for parameter in defaulted)]
         self.attribute_of = {name: f"{name}_" if name in _RESERVED else name for name in names}
-        self.attributes = tuple(self.attribute_of.values())
+        self.attributes = tuple(self.attribute_of[name] for name in self.positions)
+        #: A call's attributes before its inputs are filled in. Those that the signature lacks are constants.
+        self.defaults: dict[str, Any] = dict.fromkeys(self.attributes) | {
+            self.attribute_of[p.name]: constant(p, p.default, self.type) for p in defaulted
+        }
 
     def _constraints(self, types: Codes) -> Iterator[Rule]:
         for slot, (parameter, code) in enumerate(zip(self.parameters, types)):

@@ -9,6 +9,7 @@ import numpy as np
 from nnapi_py.codes import Op
 from nnapi_py.spec import Array
 
+from ...graph.codes import dtype_name
 from ...graph.model import Tensor
 from ...rewrites.weights import densify, unpack_int4
 from ..builder import Builder
@@ -21,7 +22,7 @@ _ANY_SCALE_LEVEL = 3
 
 def with_data(weights: Tensor, data: Array) -> Tensor:
     """A constant quantised as `weights` is. Per-channel weights must keep their channel axis."""
-    return weights._replace(dtype=data.dtype.name, shape=data.shape, data=np.asarray(data, order="C"))
+    return weights._replace(dtype=dtype_name(data.dtype), shape=data.shape, data=np.asarray(data, order="C"))
 
 
 def stored_weights(b: Builder, weights: Tensor, x: Tensor) -> Tensor:

@@ -52,7 +52,8 @@ def _without_overflow(b: Builder, y: Tensor) -> Tensor:
 
 def _usual_sum(x: Tensor, beta: float) -> float:
     """The sum of exponentials that a softmax divides by, for inputs spread evenly over their range."""
-    return x.shape[-1] * float(np.exp(-abs(beta) * x.scale * np.arange(256)).mean())
+    step = abs(beta) * x.scale  # the exponentials are a geometric series
+    return x.shape[-1] * (math.expm1(-256 * step) / (256 * math.expm1(-step)) if step > 0 else 1)
 
 
 @mappings.maps("LOG_SOFTMAX", version=2)
