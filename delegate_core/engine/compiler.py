@@ -106,16 +106,16 @@ class Compiler:
     ) -> list[Piece]:
         if not segment.computes or self.driver.runtime is None:
             return [Piece(segment, None)]
-        computing = self._computing(segment.nodes)
-        failure = (offer.recall("failure") or b"").decode()
+        failure, is_lasting = (offer.recall("failure") or b"").decode(), False
         if not failure:
             try:
                 return [Piece(segment, self.driver.compile(offer))]
             except DriverError as error:
                 self.driver.failed(error)
-                failure = str(error)
-                if len(computing) > 1 and error.result is not None and error.result.name in _LASTING:
-                    offer.remember("failure", failure.encode())
+                failure, is_lasting = str(error), error.result is not None and error.result.name in _LASTING
+        computing = self._computing(segment.nodes)
+        if is_lasting and len(computing) > 1:
+            offer.remember("failure", failure.encode())
         if unsupported := self._ask():
             refusals.update(unsupported)
             return []

@@ -102,7 +102,7 @@ class Deployment:
         return self.subgraphs if self.file is not None else ()
 
     def _select(self, index: int, live: Context | None) -> Planner:
-        subgraph = self.subgraphs[index]
+        subgraph, whole = self.subgraphs[index], None
         if live is not None:
             # What leaves all the nodes on offer is what the caller, or an earlier delegate, reads.
             whole = live.preview(live.execution_plan)
@@ -112,12 +112,11 @@ class Deployment:
         shapes = self.shapes.get(index, {})
         if not (shapes or index in self._calls):
             shapes = workable_shapes(subgraph, self._known, self.mappings.shape_rules)
-        planner = Planner(self.driver, self.memories, index, self.translation(index, subgraph, shapes), live)
+        translation = self.translation(index, subgraph, shapes)
+        planner = Planner(self.driver, self.memories, index, translation, live, whole)
         planner.select()
         if self._calls and self.file is not None:
-            for callee, tensor in unsettled_inputs(
-                subgraph.nodes, planner.translation.tensors, self.subgraphs
-            ):
+            for callee, tensor in unsettled_inputs(subgraph.nodes, translation.tensors, self.subgraphs):
                 self._unsettled.setdefault(callee, set()).add(tensor)
         return planner
 

@@ -70,8 +70,9 @@ class Options:
 
     def __post_init__(self) -> None:
         for option in fields(self):
-            value, choices = getattr(self, option.name), option.metadata["choices"]
-            if choices:
+            if (value := getattr(self, option.name)) is option.default:
+                continue
+            if choices := option.metadata["choices"]:
                 self._set(option.name, _choice(option.name, value, choices))
             elif option.type == "bool" and value not in (True, False):
                 raise TypeError(f"{option.name} is {value!r}, not True or False")

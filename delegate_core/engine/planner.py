@@ -40,6 +40,7 @@ class Planner:
     """Maps a subgraph's nodes, then drops those that the driver or an option refuses, until the rest settle.
 
     live: the interpreter's view of the subgraph, if there is one. It then says what the partitions are.
+    of_all: the partitions that it makes of all the nodes on offer.
     """
 
     def __init__(
@@ -49,21 +50,23 @@ class Planner:
         index: int,
         translation: Translation,
         live: Context | None,
+        of_all: list[Partition] | None,
     ) -> None:
         self.driver, self.memories, self.index, self.translation = driver, memories, index, translation
         self._source = translation.subgraph if live is None else live
-        self._count = len(translation.subgraph.nodes)
+        self._count, self._of_all = len(translation.subgraph.nodes), of_all
         self._outputs = frozenset(translation.subgraph.outputs)
         #: The partitions so far, in execution order.
         self.partitions: dict[Partition, Compiler] = {}
         offered = set(range(self._count) if live is None else live.execution_plan)
         unsound = None if live is None else _overwriting(translation.subgraph)
-        for node in range(self._count):
-            if refusal := unsound or self._barred(node, offered):
-                translation.refusals[node] = refusal
-        translation.map(
-            dict.fromkeys(node for node in range(self._count) if node not in translation.refusals)
-        )
+        nodes = dict.fromkeys(range(self._count))
+        if unsound or driver.unusable or driver.options.restricts or len(offered) < self._count:
+            for node in range(self._count):
+                if refusal := unsound or self._barred(node, offered):
+                    translation.refusals[node] = refusal
+                    del nodes[node]
+        translation.map(nodes)
 
     def select(self) -> None:
         """Settle on the nodes that the driver says it supports."""
@@ -97,7 +100,9 @@ class Planner:
     def _repartition(self) -> bool:
         """Group the mapped nodes. True if that broke a rewrite's chain, which is then mapped node by node."""
         translation = self.translation
-        partitions = self._partitioner().partitions
+        partitions = self._of_all
+        if partitions is None or translation.refusals:
+            partitions = self._partitioner().partitions
         if translation.chains:
             home = {node: place for place, partition in enumerate(partitions) for node in partition.nodes}
             broken = [last for last, chain in translation.chains.items() if home[chain[0]] != home[last]]

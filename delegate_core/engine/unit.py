@@ -114,7 +114,7 @@ class Unit:
         """
         nodes, tensors = self._subgraph.nodes, self._subgraph.tensors
         found, sources, inputs = set(self.partition.nodes), set(), set(self.partition.inputs)
-        pending = list(inputs)
+        pending = [tensor for tensor in inputs if tensors[tensor].data is None]
         while pending:
             tensor = pending.pop()
             writer = writers.get(tensor)

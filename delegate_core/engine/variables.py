@@ -96,6 +96,8 @@ class Variables:
         handles: dict[int, Variable] = {}
         self._handles.append(handles)
         initialiser = index in self.initialisers
+        if not initialiser and STATE_OPS.isdisjoint([node.op for node in subgraph.nodes]):
+            return
         tensors: Sequence[Tensor] = subgraph.tensors
         folded: set[int] = set()
         if initialiser:

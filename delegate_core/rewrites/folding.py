@@ -36,6 +36,8 @@ class Folder:
         self._allowance = MAX_FOLDED_BYTES
         #: The memory that earns no further allowance, by id. The values keep those ids taken.
         self._counted: dict[int, Any] = {}
+        #: Results that are not yet in `_counted`, which few models come to need.
+        self._results: list[Array] = []
         #: The latest float16 DENSIFY. numpy widens float16 slowly, so DEQUANTIZE widens only what is stored.
         self._last_sparse: tuple[Array, Scattered] | None = None
 
@@ -58,9 +60,9 @@ class Folder:
                 if result.shape != output.shape or result.dtype != NUMPY_TYPES[output.dtype]:
                     return None
                 result.setflags(write=False)
-                self._count(result)
         except INCONSISTENT:
             return None
+        self._results += results
         return results
 
     def _densify(self, tensor: Tensor) -> Array:
@@ -78,6 +80,8 @@ class Folder:
     def _spend(self, cost: int, inputs: Sequence[Tensor]) -> bool:
         """Take `cost` from the allowance, to which the weights behind `inputs` add, if it suffices."""
         if cost > self._allowance:
+            while self._results:
+                self._count(self._results.pop())
             for tensor in inputs:
                 if tensor.data is not None:
                     self._allowance += MAX_WEIGHT_GROWTH * self._count(tensor.data)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -34,7 +35,7 @@ def integer(tensor: Tensor) -> int:
 def pairs(tensor: Tensor) -> list[tuple[int, int]]:
     """The (before, after) of each axis, from a constant of paddings or crops."""
     values = integers(tensor)
-    if min(values, default=0) < 0:
+    if values and min(values) < 0:
         raise ValueError(f"{tensor.name!r} has a negative entry")
     return list(zip(values[::2], values[1::2], strict=True))
 
@@ -62,6 +63,7 @@ def broadcast(first: Shape, *others: Shape) -> Shape:
     return first
 
 
+@functools.lru_cache(maxsize=1024)
 def output_size(scheme: str, size: int, window: int, stride: int, dilation: int = 1) -> int:
     """The length of one axis after a convolution or pooling with "SAME" or "VALID" padding."""
     if stride < 1 or dilation < 1 or window < 1:
