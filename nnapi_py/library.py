@@ -103,6 +103,10 @@ class Calls:
         self._library, self._level = library, level
         self.api = library.api
         self.ffi = library.api.ffi
+        #: `ffi.from_buffer` for bytes and for floats, without its Python wrapper.
+        self.lend, self.lend_floats = (
+            partial(self.ffi._backend.from_buffer, self.ffi.typeof(kind)) for kind in ("char[]", "float[]")
+        )
         self._present = {name for name in library.exports if self.api.functions[name].level <= level}
 
     def has(self, name: str) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 
 from delegate_core.framework import abi
 from delegate_core.framework.memory import read_bytes, read_elements, read_ints, read_struct
-from delegate_core.framework.weights import NO_WEIGHTS, Weights, hold_weights
+from delegate_core.framework.weights import Weights, hold_weights
 from delegate_core.graph.codes import BUILTIN_CODES, CUSTOM, NEVER_QUANTIZED, NUMPY_TYPES, builtin_name
 from delegate_core.graph.model import Channels, Node, SparseDimension, Sparsity, Subgraph, Tensor
 from delegate_core.graph.options import default_options, options_from_c
@@ -58,7 +58,8 @@ def read_subgraph(context: Any, source: Any) -> tuple[Subgraph, Weights, tuple[i
     nodes = _read_nodes(context, max(plan, default=-1) + 1)
     count = context.tensors_size
     rows = list(_TENSOR.iter_unpack(ffi.buffer(context.tensors, count * _TENSOR.size))) if count else []
-    weights = _find_weights(rows, source)
+    mapped = ((row[1], row[6], row[7]) for row in rows if row[7] and row[1] and row[5] == abi.MMAP_RO)
+    weights = hold_weights(source, mapped)
     return Subgraph(_read_tensors(rows, weights), nodes), weights, tuple([i for i in plan if i < len(nodes)])
 
 
@@ -84,14 +85,6 @@ def _read_nodes(context: Any, count: int) -> tuple[Node, ...]:
         intermediates = read_ints(node.intermediates)
         nodes.append(make(Node, (op, inputs, outputs, options, version, custom, intermediates)))
     return tuple(nodes)
-
-
-def _find_weights(rows: list[tuple[Any, ...]], source: Any) -> Weights:
-    mapped = [row for row in rows if row[7] and row[1] and row[5] == abi.MMAP_RO]
-    if not mapped:
-        return NO_WEIGHTS
-    start, end = min([row[1] for row in mapped]), max([row[1] + row[6] for row in mapped])
-    return hold_weights(source, mapped[0][7], start, end)
 
 
 def _read_tensors(rows: list[tuple[Any, ...]], held: Weights) -> tuple[Tensor, ...]:

@@ -6,6 +6,7 @@ import mmap
 import os
 import struct
 import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,19 +30,20 @@ class Weights(NamedTuple):
     fd: int | None = None
 
 
-NO_WEIGHTS = Weights(np.frombuffer(b"", np.uint8))
+def hold_weights(source: Any, constants: Iterator[tuple[int, int, int]]) -> Weights:
+    """The bytes behind constants, each given as its address, its size and its tflite::Allocation.
 
-
-def hold_weights(source: Any, allocation: int, start: int, end: int) -> Weights:
-    """The constants that lie between two addresses, in the tflite::Allocation at `allocation`.
-
-    No C API describes that class, so its fields count only if they fit the addresses and the file.
+    No C API describes that class, so its fields count only if they fit a constant and the file.
     """
-    _, _, kind, fd, base, size = read_struct(_ALLOCATION, allocation)
-    is_mapped = kind == _MMAP and base % mmap.PAGESIZE == 0 and base <= start and end <= base + size
-    if is_mapped and os.path.isfile(fd) and os.path.getsize(fd) == size:
-        return Weights(_hold(source, base, base + size), base, fd)
-    return Weights(_hold(source, start, end), start)
+    start, size, allocation = next(constants, (0, 0, 0))
+    if not allocation:
+        return Weights(np.frombuffer(b"", np.uint8))
+    _, _, kind, fd, base, length = read_struct(_ALLOCATION, allocation)
+    is_mapped = kind == _MMAP and base % mmap.PAGESIZE == 0 and base <= start <= base + length - size
+    if is_mapped and os.path.isfile(fd) and os.path.getsize(fd) == length:
+        return Weights(_hold(source, base, base + length), base, fd)
+    ends = [start, start + size] + [end for at, count, _ in constants for end in (at, at + count)]
+    return Weights(_hold(source, min(ends), max(ends)), min(ends))
 
 
 def _hold(source: Any, start: int, end: int) -> Array:

@@ -108,11 +108,15 @@ class Builder:
     def _emit(
         self, code: int | Extension, inputs: Sequence[Any], like: Sequence[Tensor], shared: bool
     ) -> list[Tensor]:
-        mapper, operand = self.mapper, self.operand
+        mapper = self.mapper
         known, table = mapper.operands, mapper.target.table
-        operands = [known.get(id(value)) or operand(value) for value in inputs]
+        operands, models = [], []
+        for value in inputs:
+            operands.append(known.get(id(value)) or self.operand(value))
+        for model in like:
+            models.append(self.operand(model))
         try:
-            results, level = table.infer(code, operands, [operand(model) for model in like])
+            results, level = table.infer(code, operands, models)
         except Violation as violation:
             kind = _KIND_OF_FAULT.get(violation.kind.name, Kind.UNSUPPORTED_OPERAND_VALUE)
             raise Unsupported(kind, f"{table.name_of(code)}: {violation.rule}") from None

@@ -81,10 +81,8 @@ class Call:
     def known(self, name: str) -> Any:
         """The input's value. If it isn't known yet, the rule that asks is skipped."""
         operand = self.__dict__[self.match.attribute_of[name]]
-        if operand.value.__class__ is int:
-            return operand.value
-        value = value_of(operand)
-        if value is None:
+        value = operand.value
+        if type(value) is not int and (value := value_of(operand)) is None:
             raise Undecided
         return value
 

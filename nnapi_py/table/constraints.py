@@ -96,7 +96,7 @@ def _rank(slot: int, low: int, high: int, stage: Stage) -> Check:
 def _bounds(slot: int, low: float, high: float) -> Check:
     def check(call: Call) -> None:
         value = call.inputs[slot].value
-        if value.__class__ is not int:
+        if type(value) is not int:
             value = value_of(call.inputs[slot])
         if value is not None and not low <= value <= high:
             raise call.broken(slot, Kind.VALUE, f"is {value}; it must be {describe_bounds(low, high)}")
@@ -107,7 +107,7 @@ def _bounds(slot: int, low: float, high: float) -> Check:
 def _choices(slot: int, names: dict[int, str]) -> Check:
     def check(call: Call) -> None:
         value = call.inputs[slot].value
-        if value.__class__ is not int:
+        if type(value) is not int:
             value = value_of(call.inputs[slot])
         if value is not None and value not in names:
             choices = either([f"{number} ({name})" for number, name in names.items()])

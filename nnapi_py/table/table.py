@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 from ..spec import Array, Extension, ModelSpec, Operand, Operation, Shape
@@ -15,6 +16,7 @@ from .violation import Kind, Stage, Violation, operation_name
 
 #: Variadic operations make the number of distinct matches unbounded.
 _MAX_MATCHES = 4096
+_TYPE = itemgetter(Operand._fields.index("type"))
 
 
 class OperationTable:
@@ -145,8 +147,8 @@ class OperationTable:
     def _match(
         self, code: int | Extension, inputs: Sequence[Operand], outputs: Sequence[Operand] | None
     ) -> Match:
-        input_types = tuple([operand.type for operand in inputs])
-        output_types = None if outputs is None else tuple([operand.type for operand in outputs])
+        input_types = tuple(map(_TYPE, inputs))
+        output_types = None if outputs is None else tuple(map(_TYPE, outputs))
         key = (code, input_types, output_types)
         match = self._matches.get(key)
         if match is None:

@@ -48,12 +48,11 @@ def _positions(call: Call, size: int, extent: int, names: tuple[str, str, str]) 
         if head >= extent or tail >= extent:
             text = f"is {max(head, tail)}; it must be less than the window's extent, {extent}"
             raise call.broken(names[1] if head > tail else names[2], Kind.VALUE, text)
-    if size + head + tail < extent:
-        text = (
-            f"has size {size + head + tail} with its padding, along an axis where the window spans {extent}"
-        )
+    size += head + tail
+    if size < extent:
+        text = f"has size {size} with its padding, along an axis where the window spans {extent}"
         raise call.broken("x", Kind.SHAPE, text)
-    return (size + head + tail - extent) // stride + 1
+    return (size - extent) // stride + 1
 
 
 def _convolved(call: Call, image: Shape, channels: int) -> list[Shape]:
