@@ -39,13 +39,13 @@ def read_ints(address: int) -> tuple[int, ...]:
     return _SHORT[count](data, offset) if count < 32 else struct.unpack_from(f"4x{count}i", data, offset)
 
 
-def read_elements(address: int) -> bytes:
-    """A copy of the elements of a TfLiteIntArray or TfLiteFloatArray. A null one is empty."""
+def view_elements(address: int) -> memoryview:
+    """The bytes of a TfLiteIntArray's or TfLiteFloatArray's elements, to use at once. A null one is empty."""
     if not address:
-        return b""
+        return memoryview(b"")
     data, ints = _WINDOWS[address >> _BITS]
-    start = (address & _MASK) + 4
-    return data[start : start + 4 * ints[(start >> 2) - 1]].tobytes()
+    offset = address & _MASK
+    return data[offset + 4 : offset + 4 + 4 * ints[offset >> 2]]
 
 
 def read_struct(layout: struct.Struct, address: int) -> tuple[int, ...]:

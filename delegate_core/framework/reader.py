@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from delegate_core.framework import abi
-from delegate_core.framework.memory import read_bytes, read_elements, read_ints, read_struct
+from delegate_core.framework.memory import read_bytes, read_ints, read_struct, view_elements
 from delegate_core.framework.weights import Weights, hold_weights
 from delegate_core.graph.codes import BUILTIN_CODES, CUSTOM, NEVER_QUANTIZED, NUMPY_TYPES, builtin_name
 from delegate_core.graph.model import Channels, Node, SparseDimension, Sparsity, Subgraph, Tensor
@@ -118,20 +118,22 @@ def _read_tensors(rows: list[tuple[Any, ...]], held: Weights) -> tuple[Tensor, .
 
 def _read_channels(address: int, rank: int) -> Channels | None:
     scales_at, zero_points_at, axis = read_struct(_CHANNELS, address)
-    scales, stored = np.frombuffer(read_elements(scales_at), _FLOAT32), read_elements(zero_points_at)
+    scales = np.frombuffer(view_elements(scales_at).tobytes(), _FLOAT32)
     count = len(scales)
     if count < 2:
         return None
-    if stored == bytes(len(stored)):
-        zero_points = _zeros(count)
-    else:  # where all are the same, newer runtimes store only one
+    zeros, zero_points = _zeros(count)
+    if not zeros.startswith(stored := view_elements(zero_points_at)):
+        # Where all are the same, newer runtimes store only one.
         zero_points = np.broadcast_to(np.frombuffer(stored, np.int32).astype(np.int64), count)
     return make(Channels, (scales, zero_points, 0 if rank == 1 else axis))
 
 
 @functools.lru_cache(maxsize=256)
-def _zeros(count: int) -> Array:
-    return np.frombuffer(bytes(8 * count), np.int64)
+def _zeros(count: int) -> tuple[bytes, Array]:
+    """The zero points that nearly every tensor has, as bytes and as an array."""
+    zeros = bytes(8 * count)
+    return zeros, np.frombuffer(zeros, np.int64)
 
 
 def _read_sparsity(address: int) -> Sparsity:
@@ -141,8 +143,7 @@ def _read_sparsity(address: int) -> Sparsity:
         if level.format == _DENSE:
             levels.append(SparseDimension(level.dense_size))
         else:
-            segments = np.frombuffer(read_elements(level.array_segments), np.int32)
-            levels.append(
-                SparseDimension(0, segments, np.frombuffer(read_elements(level.array_indices), np.int32))
-            )
+            segments = np.frombuffer(view_elements(level.array_segments).tobytes(), np.int32)
+            indices = np.frombuffer(view_elements(level.array_indices).tobytes(), np.int32)
+            levels.append(SparseDimension(0, segments, indices))
     return Sparsity(read_ints(sparsity.traversal_order), read_ints(sparsity.block_map), tuple(levels))
