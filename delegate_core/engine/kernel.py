@@ -16,6 +16,12 @@ from ..mapping.fragment import Slot
 from ..mapping.refusal import Unsupported
 from .deployment import Deployment
 
+#: glibc on AMD leaves its fastest routine for a copy larger than the L2 cache, and is then a tenth slower.
+_PIECE = 2**20 - 4096
+
+#: A tensor, the program's buffer for it, their size, and the memmove to use.
+_Copy = tuple[LiveTensor, Any, int, Callable[[Any, Any, int], None]]
+
 
 def buffer_of(memory: Any) -> Any:
     """What was bound to a tensor, as a buffer."""
@@ -26,13 +32,12 @@ class Kernel(SimpleDelegateKernel):
     """The compilations belong to the deployment, so they outlast kernels that TFLite drops on a resize."""
 
     uses_bound_memory = True
-    _inputs: list[tuple[LiveTensor, Any, int]]
-    _outputs: list[tuple[LiveTensor, Any, int]]
+    _inputs: list[_Copy]
+    _outputs: list[_Copy]
     _invoke: Callable[[], object]
 
     def init(self, context: Context, partition: Partition) -> None:
         self._unit = context.shared[Deployment].units[context.index][partition.nodes]
-        self._move = self._unit.deployment.driver.running().ffi.memmove
 
     def prepare(self, context: Context) -> None:
         unit, tensor = self._unit, context.tensor
@@ -59,19 +64,14 @@ class Kernel(SimpleDelegateKernel):
         program = unit.program(compiled, unit.deployment.variables.values, given)
         ffi = unit.deployment.driver.running().ffi
 
-        def copies(arrays: dict[Any, Array]) -> list[tuple[LiveTensor, Any, int]]:
-            return [
-                (tensor(index), ffi.from_buffer(np.ascontiguousarray(array)), array.nbytes)
-                for index, array in arrays.items()
-                if index not in given
-            ]
+        def copies(arrays: dict[Any, Array]) -> list[_Copy]:
+            return [_copy(ffi, tensor(index), array) for index, array in arrays.items() if index not in given]
 
         self._inputs, self._outputs = copies(program.inputs), copies(program.outputs | compiled.constants)
         self._invoke = program.invoke
 
     def eval(self, context: Context) -> None:
-        move = self._move
-        for tensor, buffer, size in self._inputs:
+        for tensor, buffer, size, move in self._inputs:
             if tensor.nbytes != size:
                 raise _size_error(tensor, size)
             move(buffer, tensor.pointer, size)
@@ -80,10 +80,22 @@ class Kernel(SimpleDelegateKernel):
         except DriverError as error:
             self._unit.deployment.driver.failed(error)
             raise
-        for tensor, buffer, size in self._outputs:
+        for tensor, buffer, size, move in self._outputs:
             if tensor.nbytes != size:
                 raise _size_error(tensor, size)
             move(tensor.pointer, buffer, size)
+
+
+def _copy(ffi: Any, tensor: LiveTensor, array: Array) -> _Copy:
+    memmove, total = ffi._backend.memmove, array.nbytes  # without its Python wrapper
+    pieces = [(start, min(_PIECE, total - start)) for start in range(0, total, _PIECE)]
+
+    def move_in_pieces(destination: Any, source: Any, size: int) -> None:
+        for start, length in pieces:
+            memmove(destination + start, source + start, length)
+
+    move = move_in_pieces if len(pieces) > 1 else memmove
+    return tensor, ffi.from_buffer(np.ascontiguousarray(array)), total, move
 
 
 def _size_error(tensor: LiveTensor, size: int) -> RuntimeError:

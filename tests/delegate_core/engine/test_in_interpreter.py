@@ -102,6 +102,14 @@ def test_bound_memory_is_used_in_place(kind):
     np.testing.assert_array_equal(run(interpreter, X), X + 3)
 
 
+@pytest.mark.parametrize("count", [2**18 - 1024, 2**18 - 1023, 2**19 - 2048, 600_011])
+def test_large_tensors_are_copied_whole(count):
+    b, delegate = GraphBuilder(), NnapiDelegate(driver="stub")
+    x = np.arange(count, dtype=np.float32)
+    np.testing.assert_array_equal(run(ready(b.write(b.op("NEG", b.input(x.shape))), delegate), x), -x)
+    assert delegate.report.fully_delegated
+
+
 @pytest.fixture
 def path(tmp_path):
     (tmp_path / "model.tflite").write_bytes(dense())
