@@ -36,6 +36,7 @@ bench: $(DEV)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 generate: $(DEV)
+	$(BIN)/python scripts/compile_declarations.py
 	$(BIN)/python -m nnapi_py.ops > nnapi_py/operations.pyi
 	$(BIN)/python -m nnapi_py.table.reference > docs/operations.md
 	$(BIN)/python -m delegate_core.mapping.reference > docs/supported-ops.md

@@ -1,6 +1,6 @@
 """The Neuron Adapter's C declarations, in the form of `nnapi_py.declarations`.
 
-The stub's build loads this file by path, so it imports nothing.
+`make generate` and the stub's build load this file by path, so it imports nothing.
 """
 
 PREFIX = "Neuron"

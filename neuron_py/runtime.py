@@ -14,7 +14,7 @@ from nnapi_py.handle import Handle
 from nnapi_py.library import Api
 from nnapi_py.loader import Driver, open_driver
 
-from . import declarations, stored
+from . import _ffi, declarations, stored
 from .codes import Result
 from .compilation import Compilation
 from .memory import HostMemory, allocate_dma_buffer
@@ -27,7 +27,7 @@ API = Api(
     backend="neuron",
     title="Neuron",
     prefix=declarations.PREFIX,
-    types=declarations.TYPES,
+    ffi=_ffi.ffi,
     prototypes=declarations.PROTOTYPES,
     results=Result,
     library_names=(

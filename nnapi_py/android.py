@@ -9,22 +9,13 @@ import weakref
 from functools import cache
 from typing import Any
 
+from . import _android_ffi
 from .errors import Error, InputError, LoadError
+
+ffi: Any = _android_ffi.ffi
 
 LIBRARY_NAME = "libandroid.so"
 
-_DECLARATIONS = """
-typedef struct {
-    uint32_t width, height, layers, format; uint64_t usage; uint32_t stride, rfu0; uint64_t rfu1;
-} AHardwareBuffer_Desc;
-int ASharedMemory_create(const char* name, size_t size);
-int AHardwareBuffer_allocate(const AHardwareBuffer_Desc* desc, void** buffer);
-void AHardwareBuffer_acquire(void* buffer);
-void AHardwareBuffer_release(void* buffer);
-void AHardwareBuffer_describe(const void* buffer, AHardwareBuffer_Desc* desc);
-int AHardwareBuffer_lock(void* buffer, uint64_t usage, int32_t fence, const void* rect, void** address);
-int AHardwareBuffer_unlock(void* buffer, int32_t* fence);
-"""
 _FORMAT_BLOB = 0x21
 _READ_MASK, _WRITE_MASK = 0x0F, 0xF0
 _READ_WRITE_RARELY, _READ_WRITE_OFTEN = 0x22, 0x33
@@ -36,22 +27,18 @@ def on_android() -> bool:
 
 
 @cache
-def _open(name: str) -> tuple[Any, Any]:
-    import cffi
-
+def _open(name: str) -> Any:
     try:
         dll = ctypes.CDLL(name)
     except OSError as error:
         raise LoadError("This kind of memory needs Android's libandroid.", [(name, str(error))]) from None
-    ffi: Any = cffi.FFI()
-    ffi.cdef(_DECLARATIONS)
-    return ffi, ffi.dlopen(ffi.cast("void*", dll._handle))
+    return ffi.dlopen(ffi.cast("void*", dll._handle))
 
 
 def create_shared_memory(size: int) -> int:
     """A new descriptor of `size` zero bytes that a driver's process can map."""
     if on_android():
-        fd = _open(LIBRARY_NAME)[1].ASharedMemory_create(b"nnapi-py", size)
+        fd = _open(LIBRARY_NAME).ASharedMemory_create(b"nnapi-py", size)
         if fd < 0:
             raise Error(f"ASharedMemory_create could not allocate {size} bytes")
         return fd
@@ -74,7 +61,7 @@ class HardwareBuffer:
     def __init__(self, address: int) -> None:
         if not address:
             raise InputError("the AHardwareBuffer pointer is null")
-        ffi, lib = _open(LIBRARY_NAME)
+        lib = _open(LIBRARY_NAME)
         pointer = ffi.cast("void*", address)
         description, data = ffi.new("AHardwareBuffer_Desc*"), ffi.new("void**")
         lib.AHardwareBuffer_describe(pointer, description)
@@ -88,12 +75,12 @@ class HardwareBuffer:
         self.size: int = description.width if is_blob else 0
         self.data = int(ffi.cast("uintptr_t", data[0]))
         self.writable = bool(access & _WRITE_MASK)
-        weakref.finalize(self, _release, ffi, lib, pointer, locked).atexit = False  # views may outlast atexit
+        weakref.finalize(self, _release, lib, pointer, locked).atexit = False  # views may outlast atexit
 
     @classmethod
     def allocate(cls, size: int, cacheable: bool) -> HardwareBuffer:
         """A new BLOB that the CPU can read and write, through its cache or around it."""
-        ffi, lib = _open(LIBRARY_NAME)
+        lib = _open(LIBRARY_NAME)
         usage = _READ_WRITE_OFTEN if cacheable else _READ_WRITE_RARELY
         fields = {"width": size, "height": 1, "layers": 1, "format": _FORMAT_BLOB, "usage": usage}
         created = ffi.new("void**")
@@ -105,7 +92,7 @@ class HardwareBuffer:
             lib.AHardwareBuffer_release(created[0])
 
 
-def _release(ffi: Any, lib: Any, pointer: Any, locked: bool) -> None:
+def _release(lib: Any, pointer: Any, locked: bool) -> None:
     if locked:
         lib.AHardwareBuffer_unlock(pointer, ffi.NULL)
     lib.AHardwareBuffer_release(pointer)

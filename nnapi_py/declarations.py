@@ -1,6 +1,7 @@
 """NNAPI's C declarations, as text. `$` stands for `PREFIX`.
 
-The stub's build loads this file by path, so it imports only the standard library.
+`make generate` compiles them. It and the stub's build load this file by path, so it imports only the
+standard library.
 """
 
 import re
@@ -139,6 +140,20 @@ int $Execution_addExtensionAttribute($Execution* execution, const char* extensio
     uint16_t attributeCodeWithinExtension, const void* data, size_t length);
 """,
 }
+
+#: The functions of libandroid that make memory.
+LIBANDROID = """
+typedef struct {
+    uint32_t width, height, layers, format; uint64_t usage; uint32_t stride, rfu0; uint64_t rfu1;
+} AHardwareBuffer_Desc;
+int ASharedMemory_create(const char* name, size_t size);
+int AHardwareBuffer_allocate(const AHardwareBuffer_Desc* desc, void** buffer);
+void AHardwareBuffer_acquire(void* buffer);
+void AHardwareBuffer_release(void* buffer);
+void AHardwareBuffer_describe(const void* buffer, AHardwareBuffer_Desc* desc);
+int AHardwareBuffer_lock(void* buffer, uint64_t usage, int32_t fence, const void* rect, void** address);
+int AHardwareBuffer_unlock(void* buffer, int32_t* fence);
+"""
 
 
 class Function(NamedTuple):

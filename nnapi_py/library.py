@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, partial
+from types import SimpleNamespace
 from typing import Any
 
 from . import declarations
@@ -32,12 +33,12 @@ def _observed(name: str, function: Any, *arguments: Any) -> Any:
 
 @dataclass(eq=False)
 class Api:
-    """What NNAPI and Neuron each declare. Parsing is slow, so it waits for the first load."""
+    """What NNAPI and Neuron each declare."""
 
     backend: str
     title: str
     prefix: str
-    types: str
+    ffi: Any
     prototypes: Mapping[int, str]
     results: type[IntEnum]
     library_names: tuple[str, ...]
@@ -46,15 +47,6 @@ class Api:
     def functions(self) -> dict[str, declarations.Function]:
         """Every function by its C name."""
         return declarations.functions(self.prefix, self.prototypes)
-
-    @cached_property
-    def ffi(self) -> Any:
-        """The `cffi.FFI` that knows this API's types."""
-        import cffi
-
-        ffi = cffi.FFI()
-        ffi.cdef(self.types + "".join(f"{function.prototype()};" for function in self.functions.values()))
-        return ffi
 
     def error(self, name: str, code: int, explanation: str = "") -> DriverError:
         """The error for a result `code` from the function `name`, which is given without the prefix."""
@@ -76,8 +68,9 @@ class Library:
     def __init__(self, api: Api, dll: ctypes.CDLL) -> None:
         self.api = api
         self.path = _file_of(dll[f"{api.prefix}Model_create"])
-        self.lib = api.ffi.dlopen(api.ffi.cast("void*", dll._handle))
         self.exports = frozenset(name for name in api.functions if hasattr(dll, name))
+        opened = api.ffi.dlopen(api.ffi.cast("void*", dll._handle))
+        self.lib = SimpleNamespace(**{name: getattr(opened, name) for name in self.exports})
         self.is_stub = "/stub_driver/lib/" in os.path.realpath(self.path)
         self._calls: dict[int, Calls] = {}
 
@@ -103,10 +96,6 @@ class Calls:
         self._library, self._level = library, level
         self.api = library.api
         self.ffi = library.api.ffi
-        #: `ffi.from_buffer` for bytes and for floats, without its Python wrapper.
-        self.lend, self.lend_floats = (
-            partial(self.ffi._backend.from_buffer, self.ffi.typeof(kind)) for kind in ("char[]", "float[]")
-        )
         self._present = {name for name in library.exports if self.api.functions[name].level <= level}
 
     def has(self, name: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from . import android, declarations
+from . import _ffi, android, declarations
 from . import memory as memories
 from .codes import LATEST_FEATURE_LEVEL, Result, feature_level_of
 from .device import Device
@@ -29,7 +29,7 @@ API = Api(
     backend="nnapi",
     title="NNAPI",
     prefix=declarations.PREFIX,
-    types=declarations.TYPES,
+    ffi=_ffi.ffi,
     prototypes=declarations.PROTOTYPES,
     results=Result,
     library_names=("libneuralnetworks.so",),

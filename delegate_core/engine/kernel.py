@@ -87,7 +87,7 @@ class Kernel(SimpleDelegateKernel):
 
 
 def _copy(ffi: Any, tensor: LiveTensor, array: Array) -> _Copy:
-    memmove, total = ffi._backend.memmove, array.nbytes  # without its Python wrapper
+    memmove, total = ffi.memmove, array.nbytes
     pieces = [(start, min(_PIECE, total - start)) for start in range(0, total, _PIECE)]
 
     def move_in_pieces(destination: Any, source: Any, size: int) -> None:

@@ -17,12 +17,11 @@ from types import TracebackType
 from typing import Any
 
 from delegate_core.framework import abi, errors
+from delegate_core.framework.abi import ffi
 from delegate_core.framework.attachment import Attachment
 from delegate_core.framework.context import read_partition
 from delegate_core.framework.delegate import DelegateFlags, SimpleDelegate
 from delegate_core.framework.slot import RUNNING
-
-ffi = abi.load_ffi()
 
 #: By the address of the TfLiteDelegate. The delegate holds each attachment, and so does `_APPLIED`.
 _ATTACHMENTS: weakref.WeakValueDictionary[int, Attachment] = weakref.WeakValueDictionary()

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from delegate_core.framework import abi
+from delegate_core.framework.abi import ffi
 from delegate_core.framework.delegate import DelegateClosedError
 from delegate_core.framework.memory import read_ints
 from delegate_core.framework.partition import Partition, check_node_indexes
@@ -38,7 +39,7 @@ class Context:
     """What every callback is given. It is the same object for as long as the interpreter lives."""
 
     def __init__(self, address: int, model: LiveModel, shared: dict[Any, Any]) -> None:
-        self._c = abi.load_ffi().cast("TfLiteContext *", address)
+        self._c = ffi.cast("TfLiteContext *", address)
         self._model = model
         #: The subgraph's number in the model. The primary one is 0.
         self.index = model.index_of(self._c)
@@ -74,7 +75,6 @@ class Context:
     def preview(self, nodes: Iterable[int]) -> list[Partition]:
         """The partitions that the interpreter would make of `nodes`. It works until `prepare`."""
         self._check_delegating("preview")
-        ffi = abi.load_ffi()
         found, count = ffi.new("TfLiteDelegateParams **"), ffi.new("int *")
         status = self._c.PreviewDelegatePartitioning(self._c, self._on_offer(nodes), found, count)
         abi.check(status, "PreviewDelegatePartitioning")
@@ -113,7 +113,7 @@ class Context:
         return frozenset(tensor for node in self.subgraph().nodes for tensor in node.outputs)
 
     def _add_blank_tensor(self) -> int:
-        index = abi.load_ffi().new("int *")
+        index = ffi.new("int *")
         abi.check(self._c.AddTensors(self._c, 1, index), "AddTensors")
         return index[0]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 from typing import Any
 
-from delegate_core.framework import abi
+from delegate_core.framework.abi import ffi
 
 _CHUNK = 1000  # TFLite cuts each report at 1,024 bytes, and joins successive ones
 
@@ -17,7 +17,6 @@ def describe(name: str, error: BaseException) -> str:
 
 def report(context: Any, message: str) -> None:
     """Add `message` to the text of the RuntimeError that the interpreter is about to raise."""
-    ffi = abi.load_ffi()
     text = f"{message}\n".replace("\0", "\\0").encode(errors="backslashreplace")
     for start in range(0, len(text), _CHUNK):
         context.ReportError(context, b"%s", ffi.new("char[]", text[start : start + _CHUNK]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable
 
-from delegate_core.framework.abi import load_ffi
+from delegate_core.framework.abi import ffi
 
 _BITS = 30
 _MASK = (1 << _BITS) - 1
@@ -18,7 +18,6 @@ class _Windows(dict[int, tuple[memoryview, memoryview]]):
     """
 
     def __missing__(self, key: int) -> tuple[memoryview, memoryview]:
-        ffi = load_ffi()
         view = memoryview(ffi.buffer(ffi.cast("char *", key << _BITS), 2**31 - 4))
         return self.setdefault(key, (view, view.cast("i")))
 
@@ -53,5 +52,4 @@ def read_struct(layout: struct.Struct, address: int) -> tuple[int, ...]:
 
 
 def read_bytes(address: int, size: int) -> bytes:
-    ffi = load_ffi()
     return ffi.unpack(ffi.cast("char *", address), size) if address else b""

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from delegate_core.framework import abi
+from delegate_core.framework.abi import ffi
 from delegate_core.framework.memory import read_bytes, read_ints, read_struct, view_elements
 from delegate_core.framework.weights import Weights, hold_weights
 from delegate_core.graph.codes import BUILTIN_CODES, CUSTOM, NEVER_QUANTIZED, NUMPY_TYPES, builtin_name
@@ -20,8 +21,6 @@ from delegate_core.graph.model import Channels, Node, SparseDimension, Sparsity,
 from delegate_core.graph.options import default_options, options_from_c
 from delegate_core.graph.sparsity import stored_count
 from nnapi_py.spec import Array, make
-
-ffi = abi.load_ffi()
 
 _AFFINE = 1  # TfLiteQuantizationType
 _DENSE = 0  # TfLiteDimensionType

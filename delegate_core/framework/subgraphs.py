@@ -5,12 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from delegate_core.framework import abi
+from delegate_core.framework.abi import ffi
 from delegate_core.framework.reader import read_subgraph
 from delegate_core.framework.weights import Weights
 from delegate_core.graph.model import Subgraph
-
-ffi = abi.load_ffi()
-
 
 _ignore_report = ffi.callback("void(void *, void *)", lambda context, message: None)
 

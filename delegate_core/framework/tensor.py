@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from delegate_core.framework import abi
+from delegate_core.framework.abi import ffi
 from delegate_core.framework.memory import read_ints
 from delegate_core.graph.codes import NUMPY_TYPES
 from nnapi_py.spec import Array, Shape
@@ -27,7 +28,6 @@ class LiveTensor:
     __slots__ = ("_bytes", "_context", "_data", "_pointers", "_words", "index", "memory")
 
     def __init__(self, context: Context, index: int) -> None:
-        ffi = abi.load_ffi()
         self._context = context
         self.index = index
         #: What `SimpleDelegate.bind` has bound to the tensor, or None.
@@ -81,7 +81,7 @@ class LiveTensor:
             raise RuntimeError(
                 f"tensor {self.index} has no memory yet: it gets it after prepare, or if dynamic from resize"
             )
-        memory = np.frombuffer(abi.load_ffi().buffer(self.pointer, struct.bytes), np.uint8)
+        memory = np.frombuffer(ffi.buffer(self.pointer, struct.bytes), np.uint8)
         self._context._lent.append((self.index, weakref.ref(memory)))
         dtype = NUMPY_TYPES.get(self.dtype)
         return memory if dtype is None else memory.view(dtype).reshape(self.shape)

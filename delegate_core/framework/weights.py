@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from delegate_core.framework import abi
+from delegate_core.framework.abi import ffi
 from delegate_core.framework.memory import read_struct
 from nnapi_py.spec import Array
 
@@ -53,7 +54,7 @@ def _hold(source: Any, start: int, end: int) -> Array:
     former, or owns a second mapping of the pages that TFLite mapped from the latter. With neither, it is
     a plain view that lasts as long as the interpreter.
     """
-    ffi, libc = abi.load_ffi(), abi.libc()
+    libc = abi.libc()
     if isinstance(source, bytes):
         content = np.frombuffer(source, np.uint8)
         origin = int(ffi.cast("uintptr_t", ffi.from_buffer(source)))

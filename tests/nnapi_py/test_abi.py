@@ -70,7 +70,8 @@ def test_struct_layouts_on_32_bits(api):
     """cffi lays structs out as the platform's compiler does. With no 8-byte field, any ILP32 one agrees."""
     checks = ['_Static_assert(sizeof(void*) == 4, "");']
     native = api.ffi.sizeof("void*") == 4
-    for name in re.findall(r"} (\w+);", api.types):
+    types = {"nnapi": nnapi_py, "neuron": neuron_py}[api.backend].declarations.TYPES
+    for name in re.findall(r"} (\w+);", types):
         *offsets, size = ARM32_LAYOUTS[name.removeprefix(api.prefix)]
         for (field, found), offset in zip(api.ffi.typeof(name).fields, offsets, strict=True):
             assert found.type.kind == "pointer" or api.ffi.sizeof(found.type) <= 4
@@ -80,7 +81,7 @@ def test_struct_layouts_on_32_bits(api):
     command = ["cc", *([] if native else ["-m32"]), "-ffreestanding", "-fsyntax-only", "-x", "c", "-"]
     if subprocess.run(command, input=b"", capture_output=True).returncode:
         pytest.skip("this compiler has no 32-bit target")
-    subprocess.run(command, input=f"#include <stdint.h>\n{api.types}{''.join(checks)}", text=True, check=True)
+    subprocess.run(command, input=f"#include <stdint.h>\n{types}{''.join(checks)}", text=True, check=True)
 
 
 def test_nnapi_enumerations_match():

@@ -13,7 +13,7 @@ STAND_IN = Path(__file__).parents[1] / "nnapi_py" / "android_stand_in.c"
 
 #: Android with no memfd, /proc, child processes, callbacks or TFLite. A use is recorded even if it is caught.
 ON_A_PHONE = """
-    import ctypes, os, sys, _cffi_backend
+    import ctypes, gc, os, sys
 
     used = []
 
@@ -26,7 +26,6 @@ ON_A_PHONE = """
     sys.getandroidapilevel = lambda: 33
     sys.modules["ai_edge_litert"] = sys.modules["tflite_runtime"] = sys.modules["stub_driver"] = None
     del os.memfd_create
-    _cffi_backend.callback = lambda *arguments: used.append(arguments)
 
     import nnapi_py
     from delegate_core import NnapiDelegate, Session
@@ -42,6 +41,9 @@ ON_A_PHONE = """
         print(session.run([[1, 2, 3, 4]] * 3)[0].shape, session.submit([1, 2, 3, 4]).result()[0].shape)
         print(session.report.fully_delegated, used)
     print(ctypes.c_int.in_dll(ctypes.CDLL("libandroid.so"), "shared_memories").value > 1)
+
+    own = runtime.ffi.callback("void()", print)
+    print([o for o in gc.get_objects() if isinstance(o, runtime.ffi.CData) and "calling" in repr(o)] == [own])
 """
 
 
@@ -51,7 +53,7 @@ def test_the_bindings_and_session_need_only_what_an_app_has(tmp_path):
     model = tmp_path / "model.tflite"
     model.write_bytes(dense())
     done = run_python(ON_A_PHONE, LD_LIBRARY_PATH=tmp_path, MODEL=model, CACHE=tmp_path / "cache")
-    assert done.stdout == "(3, 64) (1, 64)\nTrue []\nTrue\n", done.stderr
+    assert done.stdout == "(3, 64) (1, 64)\nTrue []\nTrue\nTrue\n", done.stderr
 
 
 def test_a_pure_python_install_says_how_to_get_the_libraries(monkeypatch, tmp_path):

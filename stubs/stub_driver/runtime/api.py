@@ -9,12 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-import cffi
 import numpy as np
 
-from neuron_py import declarations as neuron
-from nnapi_py import declarations as nnapi
 from nnapi_py.codes import LATEST_FEATURE_LEVEL
+from nnapi_py.runtime import API as NNAPI
 from nnapi_py.spec import Array, ModelSpec, Operand
 from nnapi_py.table import Violation
 
@@ -22,8 +20,7 @@ from .. import history, settings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-ffi: Any = cffi.FFI()
-ffi.cdef(nnapi.TYPES + neuron.TYPES.replace("typedef struct AHardwareBuffer AHardwareBuffer;", ""))
+ffi: Any = NNAPI.ffi
 _BYTES = ffi.typeof("char*")
 
 #: Handles are numbers that are never reused, so a freed one is always recognised.

@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from types import MappingProxyType
 from typing import Any
 
-from neuron_py import codes as neuron_codes
-from neuron_py import declarations as neuron
-from nnapi_py import codes as nnapi_codes
-from nnapi_py import declarations as nnapi
+import neuron_py.runtime
+import nnapi_py.runtime
+from nnapi_py.declarations import Function
 
 from .. import history, settings
 from ..faults import Lenient
@@ -21,7 +20,7 @@ from . import shutdown
 from .api import ENTRIES, Api, Entry, Rejected, as_rejection, ffi, live, read_text, resolve
 from .call_faults import trigger
 
-_APIS: dict[str, tuple[Any, Any]] = {"nnapi": (nnapi, nnapi_codes), "neuron": (neuron, neuron_codes)}
+_APIS = {api.backend: api for api in (nnapi_py.runtime.API, neuron_py.runtime.API)}
 _HANDLE_KINDS = "Model", "Compilation", "Execution", "Burst", "Event", "Memory", "MemoryDesc", "Device"
 #: The trace has the arguments of these calls, but not of those that bind buffers.
 _OPTION_CALLS = "Compilation_set", "Compilation_create", "Execution_set", "Model_relax", "Model_setName"
@@ -36,7 +35,7 @@ def look_up(backend: str, level: int, name: str, gate: int) -> Callable[..., int
         return _on_load
     # A client that isn't Python can't ask for the last rejection, so it gets them all on standard error.
     log = os.environ.get("NNAPI_STUB_LOG", "0" if sys.orig_argv else "1") not in ("", "0")
-    return _Function(Api(backend, level), _declarations(backend)[name], log).call
+    return _Function(Api(backend, level), _APIS[backend].functions[name], log).call
 
 
 def _read_profile() -> None:
@@ -52,12 +51,6 @@ def _on_load() -> int:
     return 0
 
 
-@cache
-def _declarations(backend: str) -> dict[str, nnapi.Function]:
-    declarations = _APIS[backend][0]
-    return nnapi.functions(declarations.PREFIX, declarations.PROTOTYPES)
-
-
 @lru_cache(maxsize=256, typed=True)
 def _option_entry(plain: tuple[str, str], arguments: tuple[tuple[str, Any], ...]) -> TraceEntry:
     return TraceEntry(*plain, arguments=MappingProxyType(dict(arguments)))
@@ -66,10 +59,10 @@ def _option_entry(plain: tuple[str, str], arguments: tuple[tuple[str, Any], ...]
 class _Function:
     """One C function, with all that can be worked out from its declaration done once."""
 
-    def __init__(self, api: Api, declared: nnapi.Function, log: bool) -> None:
-        declarations, codes = _APIS[api.backend]
-        self._api, self._declared, self._log, self._results = api, declared, log, codes.Result
-        self._name = name = declared.name.removeprefix(declarations.PREFIX).lstrip("_")
+    def __init__(self, api: Api, declared: Function, log: bool) -> None:
+        bound = _APIS[api.backend]
+        self._api, self._declared, self._log, self._results = api, declared, log, bound.results
+        self._name = name = declared.name.removeprefix(bound.prefix).lstrip("_")
         found = ENTRIES.get(declared.name) or ENTRIES[name]
         self._success = TraceEntry(name, api.backend)
         self._fault_names = (name, "any") if declared.returns == "int" else (name,)
@@ -79,14 +72,14 @@ class _Function:
         #: A client starts with a call that is about no handle, so those look for a change of profile.
         self._is_first = True
         for position, (ctype, parameter) in enumerate(declared.parameters):
-            kind = ctype.removeprefix("const ").removeprefix(declarations.PREFIX)
+            kind = ctype.removeprefix("const ").removeprefix(bound.prefix)
             if kind.removesuffix("**") in _HANDLE_KINDS:
                 self._outputs.append(position)
             elif kind.removesuffix("*") in _HANDLE_KINDS:
                 self._converters.append((position, self._handle(kind[:-1], parameter in found.nullable)))
                 self._is_first &= position != 0
             elif ctype.endswith("*"):
-                self._converters.append((position, _pointer(ctype, parameter, found)))
+                self._converters.append((position, _pointer(bound.ffi.typeof(ctype), parameter, found)))
         self._body = partial(found.function, api) if self._is_first else found.function
 
     def call(self, *arguments: Any) -> int:
@@ -144,7 +137,7 @@ class _Function:
             return 0
         result = rejected.result
         if isinstance(result, str):
-            result = self._results.__members__.get(result, self._results.OP_FAILED)
+            result = self._results.__members__.get(result, self._results["OP_FAILED"])
         name = next((known.name for known in self._results if known == result), str(result))
         rejection = history.Rejection(self._declared.name, name, rejected.reason)
         history.rejections.append(rejection)
@@ -154,8 +147,8 @@ class _Function:
         return int(result) if self._declared.returns == "int" else -1
 
 
-def _pointer(ctype: str, name: str, found: Entry) -> Callable[[int], Any]:
-    pointer_type, cast = ffi.typeof(ctype), ffi.cast
+def _pointer(pointer_type: Any, name: str, found: Entry) -> Callable[[int], Any]:
+    cast = ffi.cast
     if name in found.nullable:
         return partial(cast, pointer_type)
 

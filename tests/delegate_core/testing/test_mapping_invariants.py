@@ -80,7 +80,7 @@ def test_a_refusal_with_no_reason_is_noticed():
 
 def test_a_refusal_that_leaves_something_behind_is_noticed():
     def spoiling(b, x, weights):
-        b.mapper.operands[id(weights)] = b.operand(weights)._replace(name="spoilt"), weights
+        b.mapper.operands[id(weights)] = b.operand(weights)._replace(name="spoilt")
         raise Unsupported(Kind.UNSUPPORTED_OPERATOR, "no")
 
     with pytest.raises(CheckFailed, match="leaves something behind"):
