@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,6 +13,7 @@ from nnapi_py.codes import LATEST_FEATURE_LEVEL
 from nnapi_py.spec import Array, ModelSpec
 
 from ..framework import Serialization, SerializationError
+from ..framework.serialization import sha256
 from ..mapping.mapper import Target
 from .options import NO_DRIVER, Options
 from .report import Refusal
@@ -38,7 +38,7 @@ class Offer:
         """A hash of the graph, the weights, the options, the devices and the driver's version."""
         from nnapi_py.spec_io import digest
 
-        return hashlib.sha256(digest(self.spec) + self.driver.identity).digest()
+        return sha256(digest(self.spec) + self.driver.identity).digest()
 
     def recall(self, subject: str) -> bytes | None:
         """What an earlier run stored about this model, if there is a cache and it has that."""

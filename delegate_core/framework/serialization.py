@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import struct
 from collections.abc import Iterable, Mapping
@@ -37,9 +36,16 @@ class EntryWriteError(SerializationError):
     """The system refused to write an entry. Any earlier data is still there."""
 
 
+def sha256(data: bytes | bytearray | memoryview = b"") -> Any:
+    """`hashlib.sha256`, imported on first use: OpenSSL takes long to load, and only a cache needs it."""
+    import hashlib
+
+    return hashlib.sha256(data)
+
+
 def str_fingerprint(data: str | bytes | bytearray | memoryview) -> str:
     """A 64-bit fingerprint as 16 hex digits, the same in every process. It suits a `model_token`."""
-    return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()[:16]
+    return sha256(data.encode() if isinstance(data, str) else data).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,7 @@ class SerializationEntry:
             self.cache_dir.mkdir(parents=True, exist_ok=True)
             if self.path.is_symlink():
                 self.path.unlink(missing_ok=True)  # never write through a link to outside the folder
-            write_atomically(self.path, _FORMAT, self.digest, hashlib.sha256(data).digest(), data)
+            write_atomically(self.path, _FORMAT, self.digest, sha256(data).digest(), data)
         except OSError as error:
             raise EntryWriteError(f"could not write {self.path}: {error.strerror}") from error
 
@@ -78,7 +84,7 @@ class SerializationEntry:
             raise EntryNotFoundError(f"there is no entry {self.path}") from None
         except OSError as error:
             raise EntryReadError(f"could not read {self.path}: {error.strerror}") from error
-        if header != _FORMAT + self.digest + hashlib.sha256(data).digest():
+        if header != _FORMAT + self.digest + sha256(data).digest():
             raise EntryNotFoundError(f"the entry {self.path} is damaged or from another version")
         return data
 
@@ -131,7 +137,7 @@ def _contents(subgraph: Subgraph) -> tuple[Any, ...]:
 
 
 def _digest(value: Any) -> bytes:
-    digest = hashlib.sha256()
+    digest = sha256()
     _feed(digest, value)
     return digest.digest()
 
