@@ -25,6 +25,9 @@ DEFAULT_LOOP_TIMEOUT_NS = 2_000_000_000
 #: its outputs. Returns the outputs to go on with.
 Tamper: TypeAlias = Callable[[int | None, Call, list[Array]], Sequence[Array]]
 
+#: Each step with its operation's index, and the operands that nothing reads after it.
+_Schedule: TypeAlias = list[tuple[int, Step, tuple[int, ...]]]
+
 _CANCELLED: ContextVar[Callable[[], bool] | None] = ContextVar("cancelled")
 
 
@@ -92,7 +95,7 @@ class _Program:
         self._spec, self._options, self._path = spec, options, path
         self._order = options.table.check_finish(spec)
         self._lock = threading.Lock()
-        self._prepared: tuple[list[Any], list[tuple[int, Step, list[int]]]] | None = None
+        self._prepared: tuple[list[Any], _Schedule] | None = None
 
     def __call__(self, inputs: Sequence[Array | float | None]) -> list[Array]:
         with self._lock:
@@ -133,7 +136,7 @@ class _Program:
             violation.path = self._path
         return violation
 
-    def _prepare(self) -> tuple[list[Any], list[tuple[int, Step, list[int]]]]:
+    def _prepare(self) -> tuple[list[Any], _Schedule]:
         """The constants, with all that follows from them alone, and the steps left for each run."""
         spec, options = self._spec, self._options
         values = [self._constant(index) for index in range(len(spec.operands))]
@@ -162,7 +165,7 @@ class _Program:
         for position, step in reversed(steps):
             dead = {*step.operation.inputs, *step.operation.outputs} - needed
             needed |= dead
-            schedule.append((position, step, [index for index in dead if index not in known]))
+            schedule.append((position, step, tuple(dead.difference(known))))
         return [value if index in needed else None for index, value in enumerate(values)], schedule[::-1]
 
     def _constant(self, index: int) -> Any:

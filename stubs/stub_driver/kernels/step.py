@@ -25,6 +25,8 @@ _DATA_TENSORS = frozenset({"x", "a", "b", "xs", "values"})
 
 #: A plan and the shapes of its outputs.
 _Planned: TypeAlias = tuple[Plan, list[Shape]]
+#: A plan's function, what picks its arguments, and the operand and the shape of its output, or of each.
+_Link: TypeAlias = tuple[Callable[..., Any], Callable[[list[Any]], Any], Any, Any]
 
 
 class Step:
@@ -44,6 +46,7 @@ class Step:
         inputs: Container[int],
         shared: dict[Hashable, Any],
     ) -> None:
+        self._link: _Link | None = None
         self.operation = operation
         self._table, self._kernel = table, kernel
         self._inputs = [spec.operands[index] for index in operation.inputs]
@@ -65,7 +68,21 @@ class Step:
         )
 
     def run(self, values: list[Any]) -> None:
-        """Compute the outputs. Once no input can change the plan, that plan takes this method's place."""
+        """Compute the outputs."""
+        compute, gather, target, shape = self._link or self._connect(values)
+        result = compute(*gather(values))
+        if type(target) is not tuple:
+            values[target] = result
+            if result.shape != shape:
+                _check_shape(len(self._inputs), result, shape)
+            return
+        for position, output in enumerate(result):
+            values[target[position]] = output
+            if output.shape != shape[position]:
+                _check_shape(len(self._inputs) + position, output, shape[position])
+
+    def _connect(self, values: list[Any]) -> _Link:
+        """The plan for these inputs, applied to this operation. It is kept if no input can change it."""
         key = (
             *[getattr(values[index], "shape", None) for index in self.variables],
             *[values[index].tobytes() for index in self._settings if values[index] is not None],
@@ -75,31 +92,15 @@ class Step:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans.clear()
             planned = self._plans[key] = self._plan(values)
-        run = self._connect(*planned)
-        if self._settled:
-            self.run = run  # type: ignore[method-assign, assignment]
-        run(values)
-
-    def _connect(self, plan: Plan, shapes: list[Shape]) -> Callable[[list[Any]], None]:
-        """The plan, applied to this operation's operands."""
+        (plan, shapes), targets = planned, self.operation.outputs
         sources = [self.operation.inputs[position] for position in plan.positions]
         only = slice(sources[0], sources[0] + 1) if sources else slice(0)
         gather = itemgetter(*sources) if len(sources) > 1 else itemgetter(only)
-        compute, targets, slot = plan.run, self.operation.outputs, len(self._inputs)
-        target, shape = targets[0], shapes[0]
-
-        def run_single(values: list[Any]) -> None:
-            result = values[target] = compute(*gather(values))
-            if result.shape != shape:
-                _check_shape(slot, result, shape)
-
-        def run_several(values: list[Any]) -> None:
-            for position, result in enumerate(compute(*gather(values))):
-                values[targets[position]] = result
-                if result.shape != shapes[position]:
-                    _check_shape(slot + position, result, shapes[position])
-
-        return run_single if len(targets) == 1 else run_several
+        target, shape = (targets[0], shapes[0]) if len(targets) == 1 else (tuple(targets), shapes)
+        link: _Link = plan.run, gather, target, shape
+        if self._settled:
+            self._link = link
+        return link
 
     def call(self, values: Sequence[Any]) -> Call:
         """The operation with the values of its inputs and the shapes that follow, checked as compute does."""
