@@ -31,7 +31,7 @@ def _ready_time(bench: Bench, path: Path, delegated: bool) -> float:
 def rows(bench: Bench) -> Iterator[Row]:
     for name, most in (("mobilenet_v2_int8", 12), ("blazeface_full_sparse", 25)):
         times: dict[bool, list[float]] = {False: [], True: []}
-        for _ in range(20):
+        for _ in range(200):  # seconds, so that a shared core has a quiet moment
             for delegated, found in times.items():
                 found += [_ready_time(bench, bench.model(name), delegated) for _ in range(5)]
         yield cost_row(f"Interpreter ready, {name}", min(times[True]), "no delegate", min(times[False]), most)

@@ -30,7 +30,8 @@ def _speed_ups(bench: Bench) -> dict[str, float]:
         for interpreter in (reference, stub):
             for details, array in zip(interpreter.get_input_details(), inputs):
                 interpreter.set_tensor(details["index"], array)
-        theirs, ours = fastest(reference.invoke, stub.invoke, rounds=4)
+        rounds = min(max(round(1 / once(reference.invoke)), 4), 60)  # about a second of the reference
+        theirs, ours = fastest(reference.invoke, stub.invoke, rounds=rounds)
         if theirs > _SLOW_ENOUGH:
             found[path.stem] = theirs / ours
     return found
