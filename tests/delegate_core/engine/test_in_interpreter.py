@@ -132,7 +132,7 @@ def test_the_descriptor_is_of_the_file_that_the_interpreter_loaded(path):
     assert len(calls("setOperandValueFromMemory")) == 2
 
 
-@pytest.mark.parametrize("layout", ["@PPi4xiPN", "@PPiiP8xN", "@PiiPPN"])
+@pytest.mark.parametrize("layout", ["@PPi4xiPN", "@PPiiP8xN", "@PP4xiiPN"])
 def test_weights_go_by_pointer_if_the_runtime_keeps_its_file_in_another_way(path, monkeypatch, layout):
     monkeypatch.setattr("delegate_core.framework.weights._ALLOCATION", struct.Struct(layout))
     assert check(path, NnapiDelegate(driver="stub")).fully_delegated
