@@ -87,10 +87,10 @@ def _read_nodes(context: Any, count: int) -> tuple[Node, ...]:
 
 
 def _read_tensors(rows: list[tuple[Any, ...]], held: Weights) -> tuple[Tensor, ...]:
-    weights, start, _ = held
+    weights, start, end = held.data, held.start, held.start + len(held.data)
     tensors = []
     for row in rows:
-        code, at, dims, scale, zero, kind, size, mapped, name, variable, scheme, params, sparse, axes = row
+        code, at, dims, scale, zero, kind, size, _, name, variable, scheme, params, sparse, axes = row
         dtype, shape = abi.type_name(code), read_ints(dims)
         data = channels = None
         sparsity = _read_sparsity(sparse) if sparse else None
@@ -102,7 +102,7 @@ def _read_tensors(rows: list[tuple[Any, ...]], held: Weights) -> tuple[Tensor, .
             channels = _read_channels(params, len(shape))
         if kind == abi.MMAP_RO and at:
             # One outside the model is TFLite's copy of misaligned data, freed with the interpreter.
-            memory, offset = (weights, at - start) if mapped else (read_bytes(at, size), 0)
+            memory, offset = (weights, at - start) if start <= at <= end - size else (read_bytes(at, size), 0)
             if dtype not in NUMPY_TYPES:
                 data = np.frombuffer(memory, np.uint8, size, offset)
             else:
