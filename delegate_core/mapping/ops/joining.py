@@ -16,6 +16,7 @@ from ..lowering.axes import axis_of, integers, pairs
 from ..lowering.broadcast import broadcast_to, zeros
 from ..lowering.lookup import rearranged
 from ..lowering.quantization import require_alike
+from ..operands import MAX_RANK
 from ..refusal import Kind, Unsupported, or_refuse
 from ..registry import Mappings
 
@@ -61,9 +62,17 @@ def fill(b: Builder, shape: Tensor, value: Tensor) -> Tensor:
 
 @mappings.maps("PAD", "PADV2", version=6, integers=True)
 def pad(b: Builder, x: Tensor, paddings: Tensor, value: Tensor | None = None) -> Tensor:
-    value = zeros(b, (), x) if value is None else b.reshape(value, ())
-    require_alike(b, x, value)
-    return moves.pad(b, x, pairs(b, paddings, "the paddings", x.rank), value)
+    def as_it_is() -> Tensor:
+        moves.require_defined_padding(b, x)
+        return b.op(Op.PAD, x, paddings, like=x)
+
+    def lowered() -> Tensor:
+        filler = zeros(b, (), x) if value is None else b.reshape(value, ())
+        require_alike(b, x, filler)
+        return moves.pad(b, x, pairs(b, paddings, "the paddings", x.rank), filler)
+
+    is_plain = value is None and paddings.data is not None and x.rank <= MAX_RANK
+    return b.first(as_it_is, lowered) if is_plain and b.output.shape != x.shape else lowered()
 
 
 @mappings.maps("MIRROR_PAD", version=3, integers=True)
