@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping as MappingType
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nnapi_py.spec import Operand, make
@@ -101,7 +102,7 @@ class Mapper:
             )
         own, shared = candidates
         try:
-            return builder.first(lambda: self._call(own, builder, inputs))
+            return builder.first(partial(self._call, own, builder, inputs))
         except Unsupported:  # the common mapping's reason is the one to report
             return self._call(shared, builder, inputs)
 
