@@ -59,6 +59,32 @@ def _run_row(bench: Bench) -> Row:
     )
 
 
+def _filled(interpreter: Any) -> Any:
+    """Untouched pages would all read as one page of zeros, which is always in the cache."""
+    for details in interpreter.get_input_details():
+        interpreter.tensor(details["index"])()[...] = 1
+    return interpreter
+
+
+def _budget(empty: Any, interpreter: Any, session: Session) -> Callable[[], None]:
+    """Three empty invocations, and the C++ delegate's copies between an interpreter and shared memory."""
+    inputs, outputs = (
+        [interpreter.tensor(details["index"])() for details in side]
+        for side in (interpreter.get_input_details(), interpreter.get_output_details())
+    )
+    pairs = *zip(session.inputs, inputs), *zip(outputs, session.outputs)
+    copies, invoke = [[array.data.cast("B") for array in pair] for pair in pairs], empty.invoke
+
+    def spend() -> None:
+        invoke()
+        invoke()
+        invoke()
+        for destination, source in copies:
+            destination[:] = source
+
+    return spend
+
+
 def rows(bench: Bench) -> Iterator[Row]:
     yield _run_row(bench)
     for name in ("tiny_autoencoder_int8", "mobilenet_v2_uint8", "deeplabv3_257_f32"):
@@ -67,16 +93,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         ours, floor = fastest(session.invoke, empty.invoke, number=20_000)
         yield cost_row(f"`Session.invoke()`, {name}", ours, "empty Python delegate", floor, 1.5)
 
-        buffers = [(memoryview(a.copy()).cast("B"), a.tobytes()) for a in (*session.inputs, *session.outputs)]
-
-        def copy(buffers: list[tuple[memoryview, bytes]] = buffers) -> None:
-            for destination, source in buffers:
-                destination[:] = source
-
-        interpreter = ready(path, bench.delegate())
-        for details in interpreter.get_input_details():  # untouched pages would read as one page of zeros
-            interpreter.tensor(details["index"])()[...] = 1
-        session.outputs[0][...] = 1
-        ours, floor, copying = fastest(interpreter.invoke, empty.invoke, copy, number=200, rounds=100)
-        peer = "3 empty invocations and one copy"
-        yield cost_row(f"`Interpreter.invoke()`, {name}", ours, peer, 3 * floor + copying, 1)
+        interpreter = _filled(ready(path, bench.delegate()))
+        budget = _budget(empty, _filled(ready(path, EmptyDelegate())), session)
+        ours, most = fastest(interpreter.invoke, budget, number=200, rounds=100)
+        yield cost_row(f"`Interpreter.invoke()`, {name}", ours, "3 empty invocations and one copy", most, 1)
