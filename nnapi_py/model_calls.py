@@ -20,6 +20,7 @@ from .spec import OMITTED, ChannelScales, Extension, ModelSpec, Operand, Operati
 if TYPE_CHECKING:
     from .runtime import Runtime
 
+_FLOAT32 = np.dtype(np.float32)
 _INTEGERS = frozenset((OperandCode.INT32, OperandCode.BOOL))
 
 
@@ -72,9 +73,9 @@ class ModelCalls(Handle):
             for index, operand in enumerate(operands, len(recorded)):
                 kind, shape, scale, zero_point, value, channels, _ = operand
                 if (
-                    kind in _INTEGERS
+                    not (shape or scale or zero_point or channels)
+                    and kind in _INTEGERS
                     and type(value) in (int, bool)
-                    and not (shape or scale or zero_point or channels)
                 ):
                     if (kind, value) not in scalars:
                         data = encode(kind, value)
@@ -129,7 +130,7 @@ class ModelCalls(Handle):
             raise self._error("Model_setOperandValueFromMemory", code, index, length)
 
     def _send_channels(self, index: int, channels: ChannelScales) -> None:
-        scales = self._calls.ffi.from_buffer("float[]", np.ascontiguousarray(channels.scales, np.float32))
+        scales = self._calls.ffi.from_buffer("float[]", np.ascontiguousarray(channels.scales, _FLOAT32))
         fields = [(channels.axis, len(scales), scales)]
         if code := self._calls.Model_setOperandSymmPerChannelQuantParams(self._pin(scales), index, fields):
             raise self._error("Model_setOperandSymmPerChannelQuantParams", code, index, channels)

@@ -11,6 +11,7 @@ import struct
 from typing import Any
 
 import numpy as np
+from numpy import frombuffer, ndarray
 
 from delegate_core.framework import abi
 from delegate_core.framework.abi import ffi
@@ -107,7 +108,7 @@ def _read_tensors(rows: list[tuple[Any, ...]], held: Weights) -> tuple[Tensor, .
                 data = np.frombuffer(memory, np.uint8, size, offset)
             else:
                 stored = (stored_count(sparsity, shape),) if sparsity else shape
-                data = np.ndarray(stored, NUMPY_TYPES[dtype], memory, offset)
+                data = ndarray(stored, NUMPY_TYPES[dtype], memory, offset)
         name = (ctypes.c_char_p(name).value or b"").decode("utf-8", "replace")
         signature = (axes and read_ints(axes)) or None
         fields = dtype, shape, scale, zero, data, channels, name, signature, variable, sparsity, False
@@ -117,7 +118,7 @@ def _read_tensors(rows: list[tuple[Any, ...]], held: Weights) -> tuple[Tensor, .
 
 def _read_channels(address: int, rank: int) -> Channels | None:
     scales_at, zero_points_at, axis = read_struct(_CHANNELS, address)
-    scales = np.frombuffer(view_elements(scales_at).tobytes(), _FLOAT32)
+    scales = frombuffer(view_elements(scales_at).tobytes(), _FLOAT32)
     count = len(scales)
     if count < 2:
         return None

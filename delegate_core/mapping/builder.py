@@ -116,7 +116,7 @@ class Builder:
         for model in like:
             models.append(self.operand(model))
         try:
-            results, level = table.infer(code, operands, models)
+            results, level = table.infer(code, operands, models, mapper.checked)
         except Violation as violation:
             kind = _KIND_OF_FAULT.get(violation.kind.name, Kind.UNSUPPORTED_OPERAND_VALUE)
             raise Unsupported(kind, f"{table.name_of(code)}: {violation.rule}") from None
@@ -139,6 +139,8 @@ class Builder:
             if position < len(like):
                 model = like[position]
                 tensor = Tensor(model.dtype, shape, model.scale, model.zero_point)
+                if shape == models[position].shape and model.data is None and model.channels is None:
+                    mapper.checked.add(id(models[position]))
             else:
                 tensor = self._inferred(result, inputs[0])
             known[id(tensor)] = result

@@ -98,7 +98,8 @@ class OperandMapping:
             key = code, self.numbers(given[:1]), results[0][:4]
             first = self._shared.setdefault(key, results)
             if first is not results:
-                numbers.update((id(value), numbers[id(same)]) for value, same in zip(results, first))
+                for value, same in zip(results, first):
+                    numbers[id(value)] = numbers[id(same)]
                 return
         inputs, outputs = self.numbers(given), []
         for value in results:

@@ -69,6 +69,8 @@ class Mapper:
         #: The operand of each tensor object and number met so far, by id. `met` keeps each id its own.
         self.operands: dict[int, Operand] = {}
         self.met: list[object] = []
+        #: The ids of those operands that the table has already checked, as an operation's output.
+        self.checked: set[int] = set()
         #: int64 tensors whose values are known to fit in int32, because a mapped node computes them.
         self.narrow: set[int] = set()
         self._candidates: dict[tuple[str, bool], list[Mapping]] = {}
@@ -78,7 +80,9 @@ class Mapper:
     def map(self, node: Node, *, common: bool = False) -> Fragment:
         """The node's fragment. With `common`, a backend's own mapping is passed over."""
         builder = Builder(self, node)
-        inputs = [None if index == ABSENT else builder.tensor(index) for index in node.inputs]
+        inputs: list[Tensor | None] = []
+        for index in node.inputs:
+            inputs.append(None if index == ABSENT else builder.tensor(index))
         return self._finish(builder, self.apply(builder, inputs, common=common))
 
     def map_chain(self, rewrite: Rewrite, nodes: Sequence[Node]) -> Fragment:
@@ -168,8 +172,10 @@ class Mapper:
                 )
             for (index, tensor), result in zip(wanted, results):
                 self._write(builder, index, tensor, result)
-        operands = self.operands
-        reads = [make(Port, (slot, t, operands[id(t)])) for slot, t in builder.reads if id(t) in operands]
+        reads = []
+        for slot, tensor in builder.reads:
+            if operand := self.operands.get(id(tensor)):
+                reads.append(make(Port, (slot, tensor, operand)))
         return make(Fragment, (builder.steps, reads, builder.writes, builder.calls))
 
     def _write(self, builder: Builder, index: int, tensor: Tensor, result: Tensor) -> None:

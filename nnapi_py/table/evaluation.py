@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from ..spec import OMITTED, SCALAR_TYPES, Operand, Shape, make
 from .call import Call, Rule, Undecided
@@ -55,20 +55,22 @@ def merge_with_declared(call: Call, shapes: list[Shape]) -> list[Shape]:
     return shapes
 
 
-def infer(match: Match, inputs: Sequence[Operand], like: Sequence[Operand]) -> tuple[list[Operand], int]:
+def infer(
+    match: Match, inputs: Sequence[Operand], like: Sequence[Operand], checked: Container[int]
+) -> tuple[list[Operand], int]:
     """Check every rule that can be decided, and return the outputs and the feature level."""
     definition, slot = match.definition, 0
     try:
         for slot in match.tensors:
-            check_declaration(operand := inputs[slot])
-            check_complete(operand)
+            if id(operand := inputs[slot]) not in checked:
+                check_declaration(operand)
+                check_complete(operand)
     except Violation as violation:
         raise _about(match, slot, violation) from None
     call, ranked = _prepared(match, inputs, (), False)
-    if like:
-        outputs = [make(Operand, (y.type, (), y.scale, y.zero_point, None, y.channels, "")) for y in like]
-    else:
-        outputs = [_default_output(call, index) for index in range(len(match.output_types))]
+    outputs = [] if like else _default_outputs(call)
+    for y in like:
+        outputs.append(make(Operand, (y.type, (), y.scale, y.zero_point, None, y.channels, "")))
     call.outputs = outputs
     _apply(match.rules_at_compute, call)
     level = _level(call, definition.level, match.level)
@@ -145,6 +147,10 @@ def _level(call: Call, more: Callable[[Call], int] | None, least: int) -> int:
         return level if more and (level := more(call)) > least else least
     except Undecided:
         return least
+
+
+def _default_outputs(call: Call) -> list[Operand]:
+    return [_default_output(call, index) for index in range(len(call.match.output_types))]
 
 
 def _default_output(call: Call, index: int) -> Operand:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
@@ -75,19 +75,24 @@ class OperationTable:
             raise self._named(violation, code) from None
 
     def infer(
-        self, code: int | Extension, inputs: Sequence[Operand], like: Sequence[Operand] = ()
+        self,
+        code: int | Extension,
+        inputs: Sequence[Operand],
+        like: Sequence[Operand] = (),
+        checked: Container[int] = (),
     ) -> tuple[list[Operand], int]:
         """The outputs for these inputs, and the feature level that a driver needs to take them.
 
         It checks every rule of every stage that can be decided, and those that only the specification
-        states. `like` gives the outputs' number, types and quantisation; its shapes are ignored.
+        states. `like` gives the outputs' number, types and quantisation; its shapes are ignored. `checked`
+        has the ids of inputs that equal an earlier call's output, and so are known to be valid operands.
         """
         try:
             match = self._match(code, inputs, like or None)
             if not like and match.definition.like:
                 like = match.definition.like(Call(match, inputs, ()))
                 match = self._match(code, inputs, like)
-            return evaluation.infer(match, inputs, like)
+            return evaluation.infer(match, inputs, like, checked)
         except Violation as violation:
             raise self._named(violation, code) from None
 

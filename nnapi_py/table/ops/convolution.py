@@ -46,7 +46,7 @@ def _slid(call: Call, image: Shape, extent_h: int, extent_w: int, channels: int)
     if "padding" not in call.match.positions:
         height, width = height + _margins(call, extent_h, _HEIGHT), width + _margins(call, extent_w, _WIDTH)
     elif call.known("padding") == _SAME:
-        extent_h, extent_w = extent_h and 1, extent_w and 1  # it pads by all that the window overhangs
+        extent_h, extent_w = min(extent_h, 1), min(extent_w, 1)  # it pads by all that the window overhangs
     for size, extent in (height, extent_h), (width, extent_w):
         if size < extent:
             text = f"has size {size} with its padding, along an axis where the window spans {extent}"

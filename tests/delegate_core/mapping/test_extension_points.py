@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import stub_driver
-from delegate_core import Kind, Mappings, Unsupported
+from delegate_core import Kind, Mappings, NnapiDelegate, Unsupported
 from delegate_core.agreement import random_inputs
 from delegate_core.graph import GraphBuilder, read
 from nnapi_py.codes import Activation, Op, OperandCode
@@ -60,6 +60,30 @@ def test_a_custom_op_gets_its_options(kind):
     delegate, x = kind(driver="stub", mappings=mappings), np.float32([[1, 2, 3]] * 5)
     np.testing.assert_array_equal(in_interpreter(model, delegate, [[x]])[0][0], x * 2.5)
     assert became(delegate.report) == ["MUL"]
+
+
+def test_nodes_of_one_custom_op_each_get_their_own_options():
+    mappings = Mappings()
+
+    @mappings.maps("Scale")
+    def scale(b, x, *, custom_options):
+        return b.op(Op.MUL, x, np.float32([custom_options[0]]), Activation.NONE)
+
+    b = GraphBuilder()
+    doubled = b.op("Scale", b.input((3,)), custom_options=b"\2")
+    model = b.write(b.op("Scale", doubled, custom_options=b"\5"))
+    delegate = NnapiDelegate(driver="stub", mappings=mappings)
+    assert in_interpreter(model, delegate, [[np.float32([1, 2, 3])]])[0][0].tolist() == [10, 20, 30]
+    assert became(delegate.report) == ["MUL", "MUL"]
+
+
+def test_an_invalid_tensor_is_refused_by_its_reader_as_well_as_its_writer():
+    b = GraphBuilder()
+    x = b.input((4,), "uint8", 0.5)
+    invalid = b.op("ADD", x, x, scale=-0.5)
+    model = b.write(b.op("DEQUANTIZE", invalid, dtype="float32", scale=0))
+    nodes = NnapiDelegate(driver="stub").plan(model).report.nodes
+    assert ["has scale -0.5" in node.refusal.reason for node in nodes] == [True, True]
 
 
 def with_swish_rewrite():
