@@ -8,11 +8,22 @@ from pathlib import Path
 
 from delegate_core.runtimes import KERNEL_SETS, interpreter_module
 
-from .measure import Bench, Row, cost_row, python
+from .measure import Bench, Row, cost_row, duration, python
 
 _TIMED_IMPORT = "import time; start = time.perf_counter(); {}; print(time.perf_counter() - start)"
 #: `import delegate_core` alone loads nothing, since each name is imported on first use.
 _IMPORTS = {"import nnapi_py": 1.5, "from delegate_core import NnapiDelegate, Session": 2}
+
+_FIRST_READY = """
+import sys, time
+from delegate_core.runtimes import interpreter_module, make_interpreter
+from delegate_core import NnapiDelegate
+interpreter_module()
+start = time.perf_counter()
+interpreter = make_interpreter(sys.argv[1], delegates=[NnapiDelegate(driver=sys.argv[2])])
+interpreter.allocate_tensors()
+print(time.perf_counter() - start)
+"""
 
 
 def _ready_time(bench: Bench, path: Path, delegated: bool) -> float:
@@ -35,6 +46,10 @@ def rows(bench: Bench) -> Iterator[Row]:
             for delegated, found in times.items():
                 found += [_ready_time(bench, bench.model(name), delegated) for _ in range(5)]
         yield cost_row(f"Interpreter ready, {name}", min(times[True]), "no delegate", min(times[False]), most)
+
+    arguments = "-c", _FIRST_READY, bench.model("mobilenet_v2_int8"), bench.null_driver
+    first = min(float(python(*arguments)) for _ in range(10))
+    yield Row("The first in a process, mobilenet_v2_int8", duration(first))
 
     imports: dict[str, list[float]] = {statement: [] for statement in ("import numpy", *_IMPORTS)}
     for _ in range(15):
