@@ -32,7 +32,7 @@ class LiveTensor:
         self.index = index
         #: What `SimpleDelegate.bind` has bound to the tensor, or None.
         self.memory: Any = None
-        table = int(ffi.cast("uintptr_t", context._c)) + ffi.offsetof("TfLiteContext", "tensors")
+        table = ffi.addressof(context._c, "tensors")
         self._words = ffi.cast("uintptr_t **", table)
         self._pointers = ffi.cast("char ***", table)
         start, word = index * ffi.sizeof("TfLiteTensor"), ffi.sizeof("uintptr_t")
