@@ -1,14 +1,13 @@
 """The precompiled cffi modules are what their declarations say."""
 
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import nnapi_py
 import stub_driver
+from support.bindings import run_python
 from support.delegates import chain, needs_runtime
 
 ROOT = Path(__file__).parents[1]
@@ -24,19 +23,19 @@ def test_the_compiled_modules_are_current(tmp_path):
 @needs_runtime
 def test_no_c_is_parsed_at_run_time(tmp_path):
     (tmp_path / "model.tflite").write_bytes(chain("ADD"))
-    script = """if True:
-        import sys
+    script = """
+        import os, sys
         sys.modules["pycparser"] = None
         from delegate_core import NeuronDelegate, NnapiDelegate
         from delegate_core.runtimes import make_interpreter
 
         for delegate in NnapiDelegate(driver="stub"), NeuronDelegate(driver="stub"):
-            interpreter = make_interpreter("model.tflite", delegates=[delegate])
+            interpreter = make_interpreter(os.environ["MODEL"], delegates=[delegate])
             interpreter.allocate_tensors()
             interpreter.invoke()
             print(delegate.report.fully_delegated)
     """
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    done = run_python(script, MODEL=tmp_path / "model.tflite")
     assert done.stdout == "True\nTrue\n", done.stderr
 
 

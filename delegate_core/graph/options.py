@@ -100,8 +100,8 @@ def options_from_c(op: str, version: int, address: int) -> Options:
     layout = LAYOUTS.get(op)
     if layout is None:
         return _ONLY_UNKNOWN if address else _NONE
-    kind = _c_bytes(layout, version)
-    raw = (kind.from_address(address) if address else kind()).raw
+    size = _c_struct(layout, version).size
+    raw = ctypes.string_at(address, size) if address else bytes(size)
     return _from_c(layout, version, raw) if layout.indirect else _from_c_cached(layout, version, raw)
 
 
@@ -109,11 +109,6 @@ def options_from_c(op: str, version: int, address: int) -> Options:
 def _c_struct(layout: Layout, version: int) -> struct.Struct:
     """As much of the struct as every runtime that has this version of the operator allocates."""
     return struct.Struct("".join(field.kind.c for field in layout.fields if field.since <= version))
-
-
-@functools.lru_cache(maxsize=512)
-def _c_bytes(layout: Layout, version: int) -> Any:
-    return ctypes.c_char * _c_struct(layout, version).size
 
 
 def _from_c(layout: Layout, version: int, raw: bytes) -> Options:

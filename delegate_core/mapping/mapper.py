@@ -160,28 +160,21 @@ class Mapper:
                 builder.operand(tensor)
 
     def _finish(self, builder: Builder, results: list[Tensor]) -> Fragment:
-        node, outputs = builder.node, builder.outputs
-        if len(results) == len(outputs) == 1 and outputs[0].dtype != "resource":
-            self._write(builder, node.outputs[0], outputs[0], results[0])
-        else:
-            wanted = [(i, t) for i, t in zip(node.outputs, outputs) if t.dtype != "resource"]
-            if len(results) != len(wanted):
-                raise Unsupported(
-                    Kind.UNSUPPORTED_OPERATOR_VARIANT,
-                    f"{node.op} has {len(wanted)} outputs, and its mapping gives {len(results)}",
-                )
-            for (index, tensor), result in zip(wanted, results):
-                self._write(builder, index, tensor, result)
+        wanted = [(i, t) for i, t in zip(builder.node.outputs, builder.outputs) if t.dtype != "resource"]
+        if len(results) != len(wanted):
+            raise Unsupported(
+                Kind.UNSUPPORTED_OPERATOR_VARIANT,
+                f"{builder.node.op} has {len(wanted)} outputs, and its mapping gives {len(results)}",
+            )
+        for (index, tensor), result in zip(wanted, results):
+            builder.write(index, tensor, result)
+            if tensor.dtype == "int64":
+                self.narrow.add(index)
         reads = []
         for slot, tensor in builder.reads:
             if operand := self.operands.get(id(tensor)):
                 reads.append(make(Port, (slot, tensor, operand)))
         return make(Fragment, (builder.steps, reads, builder.writes, builder.calls))
-
-    def _write(self, builder: Builder, index: int, tensor: Tensor, result: Tensor) -> None:
-        builder.write(index, tensor, result)
-        if tensor.dtype == "int64":
-            self.narrow.add(index)
 
 
 def _as_list(results: Tensor | Sequence[Tensor] | None) -> list[Tensor]:

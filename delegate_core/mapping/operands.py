@@ -18,6 +18,7 @@ import numpy as np
 from nnapi_py.codes import OperandCode
 from nnapi_py.spec import DTYPES, MAX_OPERAND_BYTES, Array, ChannelScales, Operand, Shape, make
 
+from ..graph.codes import dtype_name
 from ..graph.model import Tensor
 from .refusal import Kind, Unsupported
 
@@ -38,7 +39,6 @@ _QUANTIZED = {
     "uint16": OperandCode.TENSOR_QUANT16_ASYMM,
 }
 _ZERO_POINTS = {name: range(np.iinfo(name).min, np.iinfo(name).max + 1) for name in _QUANTIZED}
-_DTYPE_NAMES = {code: dtype.name for code, dtype in DTYPES.items()}
 _CODES = _PLAIN | _QUANTIZED
 _PER_CHANNEL = OperandCode.TENSOR_QUANT8_SYMM_PER_CHANNEL
 _MAX_ELEMENTS = MAX_OPERAND_BYTES // 4
@@ -98,7 +98,7 @@ def operand_of(tensor: Tensor, level: int) -> Operand:
 
 def tensor_of(operand: Operand) -> Tensor:
     """A run-time tensor that `operand` represents."""
-    return Tensor(_DTYPE_NAMES[operand.type], operand.shape, operand.scale, operand.zero_point)
+    return Tensor(dtype_name(DTYPES[operand.type]), operand.shape, operand.scale, operand.zero_point)
 
 
 def convert(destination: Array, source: Array) -> None:

@@ -115,7 +115,7 @@ def check_complete(operand: Operand) -> None:
         )
     if code == PER_CHANNEL and operand.channels is None:
         _fail(operand, "was never given its per-channel scales", Kind.QUANTIZATION, Stage.FINISH)
-    if type(operand.value) is ModelSpec:
+    if isinstance(operand.value, ModelSpec):
         if code != MODEL:
             _fail(operand, "can't have a model as its value; only a MODEL can", Kind.TYPE, Stage.FINISH)
     elif code == MODEL:

@@ -86,8 +86,7 @@ def infer(
             check_complete(output)
         except Violation as violation:
             raise _about(match, len(inputs) + index, violation) from None
-    if match.rules_documented:
-        _apply(match.rules_documented, call)
+    _apply(match.rules_documented, call)
     return outputs, level
 
 

@@ -40,11 +40,19 @@ def conv_2d(
     require_rank(x, 4)
     require_rank(weights, 4)
     weights = stored_weights(b, weights, x)
-    scalars = padding_code(padding), stride_w, stride_h, fuse_code(fused_activation_function)
-    dilation = dilation_w_factor, dilation_h_factor
-    if x.shape[3] >= 2 * weights.shape[3]:
-        return _grouped(b, x, weights, bias, scalars, dilation)
-    return _dilated(b, Op.CONV_2D, x, weights, bias, scalars, dilation)
+    window = padding_code(padding), stride_w, stride_h
+    activation, dilation = fuse_code(fused_activation_function), (dilation_w_factor, dilation_h_factor)
+    groups = x.shape[3] // max(weights.shape[3], 1)
+    if groups <= 1:
+        return _dilated(b, Op.CONV_2D, x, weights, bias, (*window, activation), dilation)
+    return b.first(
+        lambda: product(
+            b, Op.GROUPED_CONV_2D, x, _spread(b, weights, dilation), bias, *window, groups, activation, False
+        ),
+        lambda: _dilated(
+            b, Op.CONV_2D, x, _ungrouped(b, weights, groups), bias, (*window, activation), dilation
+        ),
+    )
 
 
 # TFLite's kernels take the multiplier from the shapes too.
@@ -68,23 +76,6 @@ def depthwise_conv_2d(
     scalars = padding_code(padding), stride_w, stride_h, multiplier, fuse_code(fused_activation_function)
     dilation = dilation_w_factor, dilation_h_factor
     return _dilated(b, Op.DEPTHWISE_CONV_2D, x, stored_weights(b, weights, x), bias, scalars, dilation)
-
-
-def _grouped(
-    b: Builder,
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None,
-    scalars: tuple[Any, ...],
-    dilation: tuple[int, int],
-) -> Tensor:
-    (*window, activation), groups = scalars, x.shape[3] // weights.shape[3]
-    return b.first(
-        lambda: product(
-            b, Op.GROUPED_CONV_2D, x, _spread(b, weights, dilation), bias, *window, groups, activation, False
-        ),
-        lambda: _dilated(b, Op.CONV_2D, x, _ungrouped(b, weights, groups), bias, scalars, dilation),
-    )
 
 
 def _dilated(

@@ -118,7 +118,7 @@ def expect_within(call: Call, name: str, low: int, high: int, why: str) -> None:
 def nhwc(call: Call, name: str = "x") -> Shape:
     """An image's batches, height, width and channels, whatever its layout. Only batches may be 0."""
     shape = call[name].shape
-    if 0 in shape and 0 in shape[1:]:
+    if 0 in shape[1:]:
         raise call.broken(name, Kind.SHAPE, f"has the shape {list(shape)}; only its batch size may be 0")
     return (shape[0], shape[2], shape[3], shape[1]) if _channels_first(call) else shape
 

@@ -10,7 +10,7 @@ from ..call import Call, Rule, rule
 from ..definition import Definition
 from ..parameters import I8, I32, INT, MAIN, PER_CHANNEL, U8, Parameter, Signature, Types, scalar, tensor
 from ..violation import Kind
-from ..windows import transposed_padding
+from ..windows import explicit_padding, transposed_padding
 from .common import (
     ACTIVATION,
     AT_ADD,
@@ -33,35 +33,27 @@ from .common import (
     rescaling_level,
 )
 
-_SAME = int(Padding.SAME)
 #: The names of an axis's stride and of its padding before and after.
 _HEIGHT = ("stride_h", "pad_top", "pad_bottom")
 _WIDTH = ("stride_w", "pad_left", "pad_right")
 
 
-def _slid(call: Call, image: Shape, extent_h: int, extent_w: int, channels: int) -> list[Shape]:
-    """The result, with an element for each position of a window on an image."""
-    batches, height, width, _ = image
-    stride_h, stride_w = call.known("stride_h"), call.known("stride_w")
-    if "padding" not in call.match.positions:
-        height, width = height + _margins(call, extent_h, _HEIGHT), width + _margins(call, extent_w, _WIDTH)
-    elif call.known("padding") == _SAME:
-        extent_h, extent_w = min(extent_h, 1), min(extent_w, 1)  # it pads by all that the window overhangs
-    for size, extent in (height, extent_h), (width, extent_w):
-        if size < extent:
-            text = f"has size {size} with its padding, along an axis where the window spans {extent}"
-            raise call.broken("x", Kind.SHAPE, text)
-    height, width = (height - extent_h) // stride_h + 1, (width - extent_w) // stride_w + 1
-    return [in_layout(call, batches, height, width, channels)]
-
-
-def _margins(call: Call, extent: int, names: tuple[str, str, str]) -> int:
-    """An axis's explicit padding, before and after together."""
-    head, tail = call.known(names[1]), call.known(names[2])
-    if head >= extent or tail >= extent:
-        text = f"is {max(head, tail)}; it must be less than the window's extent, {extent}"
-        raise call.broken(names[1] if head > tail else names[2], Kind.VALUE, text)
-    return head + tail
+def _positions(call: Call, size: int, extent: int, names: tuple[str, str, str]) -> int:
+    """How many times a window of `extent` fits along an axis."""
+    stride = call.known(names[0])
+    if "padding" in call.match.positions:
+        head, tail = explicit_padding(size, extent, stride, call.known("padding"))
+    else:
+        head, tail = call.known(names[1]), call.known(names[2])
+        if head >= extent or tail >= extent:
+            text = f"is {max(head, tail)}; it must be less than the window's extent, {extent}"
+            raise call.broken(names[1] if head > tail else names[2], Kind.VALUE, text)
+    if size + head + tail < extent:
+        text = (
+            f"has size {size + head + tail} with its padding, along an axis where the window spans {extent}"
+        )
+        raise call.broken("x", Kind.SHAPE, text)
+    return (size + head + tail - extent) // stride + 1
 
 
 def _convolved(call: Call, image: Shape, channels: int) -> list[Shape]:
@@ -71,7 +63,9 @@ def _convolved(call: Call, image: Shape, channels: int) -> list[Shape]:
     if "dilation_h" in call.match.positions:
         extent_h = (extent_h - 1) * call.known("dilation_h") + 1
         extent_w = (extent_w - 1) * call.known("dilation_w") + 1
-    return _slid(call, image, extent_h, extent_w, channels)
+    height = _positions(call, image[1], extent_h, _HEIGHT)
+    width = _positions(call, image[2], extent_w, _WIDTH)
+    return [in_layout(call, image[0], height, width, channels)]
 
 
 def _expect_depth(call: Call, channels: int) -> None:
@@ -134,8 +128,10 @@ def _spread(call: Call, size: int, extent: int, wanted: int, names: tuple[str, s
 
 def pooled(call: Call) -> list[Shape]:
     """The output has one element for each position of the window. Padding is less than the window."""
-    image = nhwc(call)
-    return _slid(call, image, call.known("filter_h"), call.known("filter_w"), image[3])
+    batches, height, width, channels = nhwc(call)
+    height = _positions(call, height, call.known("filter_h"), _HEIGHT)
+    width = _positions(call, width, call.known("filter_w"), _WIDTH)
+    return [in_layout(call, batches, height, width, channels)]
 
 
 def _channel_axis(axis: int) -> Rule:
