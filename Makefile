@@ -10,6 +10,7 @@ export OPENBLAS_NUM_THREADS ?= 1
 # Installing builds the stub's libraries, so it is repeated when one of their sources changes.
 INSTALL_SOURCES = pyproject.toml setup.py $(wildcard stubs/shim/*.*) \
 	nnapi_py/declarations.py neuron_py/declarations.py nnapi_py/codes.py
+CLIENT_TESTS = tests/stub_driver/runtime/test_outside_clients.py
 ARM_TESTS = tests/nnapi_py/test_*.py tests/neuron_py tests/platforms/test_phone.py \
 	tests/delegate_core/engine/test_session.py tests/delegate_core/engine/test_in_interpreter.py \
 	tests/delegate_core/framework
@@ -17,7 +18,7 @@ ARM_TESTS = tests/nnapi_py/test_*.py tests/neuron_py tests/platforms/test_phone.
 ARM_LEFT_OUT = its_mapped_pages
 
 .PHONY: demo test lint bench generate
-.PHONY: test-installs test-torch test-browser test-aarch64 test-arm32 test-mappings-long
+.PHONY: test-installs test-torch test-litert-compiler test-browser test-aarch64 test-arm32 test-mappings-long
 
 demo: $(VENV)/.product
 	$(BIN)/python -m delegate_core.graph.demo demo.tflite
@@ -47,7 +48,10 @@ test-installs: $(DEV)
 
 test-torch: $(DEV)
 	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pytest -m optin tests/stub_driver/runtime/test_outside_clients.py $(ARGS)
+	$(BIN)/pytest -m optin -k pytorch $(CLIENT_TESTS) $(ARGS)
+
+test-litert-compiler: $(DEV) | $(VENV)/litert-compiler
+	PYTHONPATH=$(VENV)/litert-compiler $(BIN)/pytest -m optin -k litert_compiles $(CLIENT_TESTS) $(ARGS)
 
 test-browser: $(DEV)
 	command -v chromium || $(SUDO) sh -c 'apt-get update && apt-get install --yes chromium'
@@ -68,6 +72,10 @@ test-mappings-long: $(DEV)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+
+# The last release whose wheel has the MediaTek compiler.
+$(VENV)/litert-compiler: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps --target $@ ai-edge-litert==2.4.1
 
 $(VENV)/.product: $(INSTALL_SOURCES) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .

@@ -12,10 +12,13 @@ from support.c_client import Client
 from support.shared import shared
 
 
+@pytest.mark.optin
 def test_litert_compiles_a_network_that_the_neuron_stub_restores_and_runs(tmp_path):
-    litert = Path(pytest.importorskip("ai_edge_litert").__file__).parent
+    import ai_edge_litert
+
     from delegate_core import agreement, graph
 
+    litert = Path(ai_edge_litert.__file__).parent
     model = shared("models", "mobilenet_v2_int8.tflite")
     sdk = tmp_path / "external/neuro_pilot/v8_latest/host/lib"
     sdk.mkdir(parents=True)
