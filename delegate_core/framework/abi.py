@@ -22,6 +22,7 @@ def libc() -> Any:
     return ffi.dlopen(None)
 
 
+@functools.cache
 def type_name(code: int) -> str:
     return C_TYPES[code] if code < len(C_TYPES) else f"type_{code}"
 

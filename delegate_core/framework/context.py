@@ -14,10 +14,10 @@ import numpy as np
 from delegate_core.framework import abi
 from delegate_core.framework.abi import ffi
 from delegate_core.framework.delegate import DelegateClosedError
-from delegate_core.framework.memory import read_ints
 from delegate_core.framework.partition import Partition, check_node_indexes
 from delegate_core.framework.tensor import LiveTensor
 from delegate_core.graph.codes import C_TYPES
+from delegate_core.graph.memory import read_ints
 from delegate_core.graph.model import Subgraph
 from nnapi_py.spec import Array
 

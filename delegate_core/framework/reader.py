@@ -5,7 +5,6 @@ It runs at every start-up, so the table of tensors is unpacked in one call and a
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import struct
 from typing import Any
@@ -15,9 +14,9 @@ from numpy import frombuffer, ndarray
 
 from delegate_core.framework import abi
 from delegate_core.framework.abi import ffi
-from delegate_core.framework.memory import read_bytes, read_ints, read_struct, view_elements
 from delegate_core.framework.weights import Weights, hold_weights
 from delegate_core.graph.codes import BUILTIN_CODES, CUSTOM, NEVER_QUANTIZED, NUMPY_TYPES, builtin_name
+from delegate_core.graph.memory import read_bytes, read_elements, read_ints, read_strings, read_struct
 from delegate_core.graph.model import Channels, Node, SparseDimension, Sparsity, Subgraph, Tensor
 from delegate_core.graph.options import default_options, options_from_c
 from delegate_core.graph.sparsity import stored_count
@@ -41,9 +40,10 @@ def _layout(name: str, fields: str) -> struct.Struct:
 
 _TENSOR = _layout(
     "TfLiteTensor",
-    "type data dims scale zero_point allocation_type bytes allocation name is_variable quantization_type "
+    "type data dims scale zero_point allocation_type bytes allocation is_variable quantization_type "
     "quantization sparsity dims_signature",
 )
+_NAME_OFFSET = ffi.offsetof("TfLiteTensor", "name")
 _CHANNELS = _layout("TfLiteAffineQuantization", "scale zero_point quantized_dimension")
 
 
@@ -56,11 +56,13 @@ def read_subgraph(context: Any, source: Any) -> tuple[Subgraph, Weights, tuple[i
     abi.check(context.GetExecutionPlan(context, found), "GetExecutionPlan")
     plan = read_ints(found[0])
     nodes = _read_nodes(context, max(plan, default=-1) + 1)
-    count = context.tensors_size
-    rows = list(_TENSOR.iter_unpack(ffi.buffer(context.tensors, count * _TENSOR.size))) if count else []
+    table, count = int(ffi.cast("uintptr_t", context.tensors)), context.tensors_size
+    rows = list(_TENSOR.iter_unpack(read_bytes(table, count * _TENSOR.size)))
+    names = read_strings(table + _NAME_OFFSET, count, _TENSOR.size)
     mapped = ((row[1], row[6], row[7]) for row in rows if row[7] and row[1] and row[5] == abi.MMAP_RO)
     weights = hold_weights(source, mapped)
-    return Subgraph(_read_tensors(rows, weights), nodes), weights, tuple([i for i in plan if i < len(nodes)])
+    tensors = _read_tensors(rows, names, weights)
+    return Subgraph(tensors, nodes), weights, tuple([i for i in plan if i < len(nodes)])
 
 
 def _read_nodes(context: Any, count: int) -> tuple[Node, ...]:
@@ -87,11 +89,13 @@ def _read_nodes(context: Any, count: int) -> tuple[Node, ...]:
     return tuple(nodes)
 
 
-def _read_tensors(rows: list[tuple[Any, ...]], held: Weights) -> tuple[Tensor, ...]:
-    weights, start, end = held.data, held.start, held.start + len(held.data)
+def _read_tensors(
+    rows: list[tuple[Any, ...]], names: list[bytes | None], held: Weights
+) -> tuple[Tensor, ...]:
+    weights, start, end = held.data.data, held.start, held.start + len(held.data)
     tensors = []
-    for row in rows:
-        code, at, dims, scale, zero, kind, size, _, name, variable, scheme, params, sparse, axes = row
+    for row, name in zip(rows, names):
+        code, at, dims, scale, zero, kind, size, _, variable, scheme, params, sparse, axes = row
         dtype, shape = abi.type_name(code), read_ints(dims)
         data = channels = None
         sparsity = _read_sparsity(sparse) if sparse else None
@@ -109,21 +113,21 @@ def _read_tensors(rows: list[tuple[Any, ...]], held: Weights) -> tuple[Tensor, .
             else:
                 stored = (stored_count(sparsity, shape),) if sparsity else shape
                 data = ndarray(stored, NUMPY_TYPES[dtype], memory, offset)
-        name = (ctypes.c_char_p(name).value or b"").decode("utf-8", "replace")
+        text = name.decode("utf-8", "replace") if name else ""
         signature = (axes and read_ints(axes)) or None
-        fields = dtype, shape, scale, zero, data, channels, name, signature, variable, sparsity, False
+        fields = dtype, shape, scale, zero, data, channels, text, signature, variable, sparsity, False
         tensors.append(make(Tensor, fields))
     return tuple(tensors)
 
 
 def _read_channels(address: int, rank: int) -> Channels | None:
     scales_at, zero_points_at, axis = read_struct(_CHANNELS, address)
-    scales = frombuffer(view_elements(scales_at).tobytes(), _FLOAT32)
+    scales = frombuffer(read_elements(scales_at), _FLOAT32)
     count = len(scales)
     if count < 2:
         return None
     zeros, zero_points = _zeros(count)
-    if not zeros.startswith(stored := view_elements(zero_points_at)):
+    if not zeros.startswith(stored := read_elements(zero_points_at)):
         # Where all are the same, newer runtimes store only one.
         zero_points = np.broadcast_to(np.frombuffer(stored, np.int32).astype(np.int64), count)
     return make(Channels, (scales, zero_points, 0 if rank == 1 else axis))
@@ -143,7 +147,7 @@ def _read_sparsity(address: int) -> Sparsity:
         if level.format == _DENSE:
             levels.append(SparseDimension(level.dense_size))
         else:
-            segments = np.frombuffer(view_elements(level.array_segments).tobytes(), np.int32)
-            indices = np.frombuffer(view_elements(level.array_indices).tobytes(), np.int32)
+            segments = np.frombuffer(read_elements(level.array_segments), np.int32)
+            indices = np.frombuffer(read_elements(level.array_indices), np.int32)
             levels.append(SparseDimension(0, segments, indices))
     return Sparsity(read_ints(sparsity.traversal_order), read_ints(sparsity.block_map), tuple(levels))

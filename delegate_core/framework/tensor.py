@@ -11,8 +11,8 @@ import numpy as np
 
 from delegate_core.framework import abi
 from delegate_core.framework.abi import ffi
-from delegate_core.framework.memory import read_ints
 from delegate_core.graph.codes import NUMPY_TYPES
+from delegate_core.graph.memory import read_ints
 from nnapi_py.spec import Array, Shape
 
 if TYPE_CHECKING:

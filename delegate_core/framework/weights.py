@@ -13,7 +13,7 @@ import numpy as np
 
 from delegate_core.framework import abi
 from delegate_core.framework.abi import ffi
-from delegate_core.framework.memory import read_struct
+from delegate_core.graph.memory import read_struct
 from nnapi_py.spec import Array
 
 _MREMAP_MAYMOVE = 1

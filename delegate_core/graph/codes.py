@@ -78,6 +78,7 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
+@functools.lru_cache(maxsize=512)
 def builtin_name(code: int) -> str:
     """The operator's name. One newer than our list is named by its code, as in BUILTIN_250."""
     return BUILTIN_NAMES[code] if 0 <= code < len(BUILTIN_NAMES) else f"{_NEWER}{code}"

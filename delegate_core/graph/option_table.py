@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -75,7 +76,7 @@ class Layout:
 
 
 def _all(kind: Kind, names: str) -> list[Field]:
-    return [Field(name, kind) for name in names.split()]
+    return [Field(sys.intern(name), kind) for name in names.split()]  # interned keywords bind faster
 
 
 _FUSED = Field("fused_activation_function", ACTIVATION)

@@ -14,6 +14,7 @@ from . import schema
 from .codes import BUILTIN_CODES, BUILTIN_NAMES, builtin_name
 from .flat_reader import FlatReader
 from .flat_writer import FlatWriter
+from .memory import read_bytes
 from .model import Node
 from .option_table import BYTES, FLOAT, FLOATS, INTS, LAYOUTS, SEED, TEXT, Kind, Layout
 
@@ -101,7 +102,7 @@ def options_from_c(op: str, version: int, address: int) -> Options:
     if layout is None:
         return _ONLY_UNKNOWN if address else _NONE
     size = _c_struct(layout, version).size
-    raw = ctypes.string_at(address, size) if address else bytes(size)
+    raw = read_bytes(address, size) if address else bytes(size)
     return _from_c(layout, version, raw) if layout.indirect else _from_c_cached(layout, version, raw)
 
 
@@ -124,9 +125,9 @@ def _from_c(layout: Layout, version: int, raw: bytes) -> Options:
             *elements, count = value, *islice(values, 8)
             options[name] = tuple(elements[:count])
         elif kind is FLOATS:
-            options[name] = struct.unpack(f"{value}f", ctypes.string_at(next(values), 4 * value))
+            options[name] = struct.unpack(f"{value}f", read_bytes(next(values), 4 * value))
         elif kind is BYTES:
-            options[name] = ctypes.string_at(value, next(values))
+            options[name] = read_bytes(value, next(values))
         elif kind is TEXT:
             options[name] = ctypes.string_at(value).decode(errors="replace") if value else ""
         else:
