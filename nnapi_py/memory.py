@@ -146,9 +146,9 @@ def _protection(writable: bool) -> int:
 
 
 def _map_descriptor(fd: int, size: int, offset: int, writable: bool | None) -> Region:
-    import fcntl
-
     if writable is None:
+        import fcntl
+
         writable = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDWR
     skip = offset % mmap.ALLOCATIONGRANULARITY
     return map_region(mmap.mmap(fd, skip + size, prot=_protection(writable), offset=offset - skip), skip)

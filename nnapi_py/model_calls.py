@@ -108,7 +108,7 @@ class ModelCalls(Handle):
 
     def _send_value(self, index: int, data: Any, shared: Sequence[tuple[Any, int, Any]] = ()) -> None:
         """`shared` has the start, the size and the C object of each memory in which the value may lie."""
-        lent = self._calls.ffi.from_buffer(data)
+        lent = self.runtime.ffi.from_buffer(data)
         length = len(lent)
         if length > MAX_COPIED_VALUE_SIZE:
             for start, size, memory in shared:
@@ -130,7 +130,7 @@ class ModelCalls(Handle):
             raise self._error("Model_setOperandValueFromMemory", code, index, length)
 
     def _send_channels(self, index: int, channels: ChannelScales) -> None:
-        scales = self._calls.ffi.from_buffer("float[]", np.ascontiguousarray(channels.scales, _FLOAT32))
+        scales = self.runtime.ffi.from_buffer("float[]", np.ascontiguousarray(channels.scales, _FLOAT32))
         fields = [(channels.axis, len(scales), scales)]
         if code := self._calls.Model_setOperandSymmPerChannelQuantParams(self._pin(scales), index, fields):
             raise self._error("Model_setOperandSymmPerChannelQuantParams", code, index, channels)

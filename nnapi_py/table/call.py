@@ -28,11 +28,13 @@ class Call:
     constant with its default.
     """
 
-    __slots__ = ("__dict__", "inputs", "match", "outputs")
+    __slots__ = ("__dict__", "_named", "inputs", "match", "outputs")
 
     def __init__(self, match: Match, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
-        self.__dict__ = named = match.defaults.copy()
-        named.update(zip(match.attributes, match.group(inputs) if match.variadic else inputs))
+        self.__dict__ = self._named = named = match.defaults.copy()
+        operands = tuple(inputs)
+        for name, place in match.places:
+            named[name] = operands[place]
         self.match, self.inputs, self.outputs = match, inputs, outputs
 
     if TYPE_CHECKING:
@@ -40,7 +42,7 @@ class Call:
         def __getattr__(self, name: str) -> Any: ...
 
     def __getitem__(self, name: str) -> Any:
-        return self.__dict__[self.match.attribute_of[name]]
+        return self._named[self.match.attribute_of[name]]
 
     def __contains__(self, name: str) -> bool:
         return name in self.match.positions
@@ -80,7 +82,7 @@ class Call:
 
     def known(self, name: str) -> Any:
         """The input's value. If it isn't known yet, the rule that asks is skipped."""
-        operand = self.__dict__[self.match.attribute_of[name]]
+        operand = self._named[self.match.attribute_of[name]]
         value = operand.value
         if type(value) is not int and (value := value_of(operand)) is None:
             raise Undecided

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NoReturn
 
 import numpy as np
-from numpy import ndarray
+from numpy import asarray, ndarray
 
 from ..codes import OperandCode
 from ..spec import MAX_OPERAND_BYTES, OMITTED, SCALAR_TYPES, ChannelScales, ModelSpec, Operand, Shape
@@ -58,16 +58,15 @@ def check_operand(operand: Operand) -> None:
 
 def check_channels(operand: Operand, channels: ChannelScales) -> None:
     """What `setOperandSymmPerChannelQuantParams` checks."""
-    shape, axis, scales = operand.shape, channels.axis, np.asarray(channels.scales)
+    shape, axis, scales = operand.shape, channels.axis, asarray(channels.scales)
+    count = len(scales)
     if operand.type != PER_CHANNEL:
         text = f"can't have per-channel scales; only {PER_CHANNEL.name} can"
     elif not 0 <= axis < len(shape):
         text = f"of shape {list(shape)} has no axis {axis} for its per-channel scales"
-    elif len(scales) != shape[axis] or not len(scales):
-        text = (
-            f"of shape {list(shape)} has {len(scales)} scales; it needs one for each index along axis {axis}"
-        )
-    elif not scales.item(lowest := scales.argmin()) > 0:
+    elif count != shape[axis] or not count:
+        text = f"of shape {list(shape)} has {count} scales; it needs one for each index along axis {axis}"
+    elif not scales.item(lowest := scales.argmin()) > 0.0:
         text = f"has scale {scales[lowest]:.9g} for channel {lowest}; each must be above 0"
     else:
         return
@@ -90,9 +89,9 @@ def check_value(operand: Operand, nbytes: int | None) -> None:
 def check_declaration(operand: Operand) -> None:
     """Every call that declares an operand: its type, its per-channel scales and its value."""
     check_operand(operand)
-    if operand.channels is not None:
-        check_channels(operand, operand.channels)
-    value = operand.value
+    value, channels = operand.value, operand.channels
+    if channels is not None:
+        check_channels(operand, channels)
     if value is None or (isinstance(value, ndarray) and value.size and value.shape == operand.shape != ()):
         return
     if isinstance(value, bytes):
@@ -105,7 +104,7 @@ def check_declaration(operand: Operand) -> None:
 def check_complete(operand: Operand) -> None:
     """What `finish` checks of each operand."""
     code = operand.type
-    if code == I32 and (operand.zero_point or not operand.scale >= 0):
+    if code == I32 and (operand.zero_point or not operand.scale >= 0.0):
         text = f"has scale {operand.scale:.9g} and zero point {operand.zero_point}"
         _fail(
             operand,

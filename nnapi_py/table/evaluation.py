@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Sequence
 
 from ..spec import OMITTED, SCALAR_TYPES, Operand, Shape, make
-from .call import Call, Rule, Undecided
+from .call import Call, Undecided
 from .checks import ZERO_POINTS, check_complete, check_declaration, check_operand
-from .constraints import required_quantization
+from .constraints import Check, required_quantization
 from .match import Match
 from .parameters import REQUIRED
 from .sizes import merge_shapes, with_unknowns
@@ -122,14 +122,14 @@ def _is_empty(call: Call) -> bool:
     return any(0 in operand.shape and operand.value is not OMITTED for operand in call.inputs)
 
 
-def _apply(rules: Sequence[Rule], call: Call) -> None:
-    for rule in rules:
+def _apply(rules: Sequence[tuple[Check, Stage]], call: Call) -> None:
+    for check, stage in rules:
         try:
-            rule.check(call)
+            check(call)
         except Undecided:
             continue
         except Violation as violation:
-            violation.stage = rule.stage
+            violation.stage = stage
             raise
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..spec import SCALAR_TYPES, Operand
+from ..spec import SCALAR_TYPES
 from .arguments import constant
 from .call import Call, Rule
 from .checks import TYPE_LEVELS
-from .constraints import constraints_of
+from .constraints import Check, constraints_of
 from .definition import Definition
 from .parameters import MAIN, REQUIRED, Parameter, Signature, spread
 from .violation import Kind, Stage, Violation, either, type_name
@@ -44,14 +44,13 @@ class Match:
         self.required = [slot for slot in range(len(inputs)) if not self.parameters[slot].optional]
         self._name_inputs()
         rules = [*self._constraints(types), *definition.rules]
-        self.rules_at_add = [found for found in rules if found.stage is Stage.ADD_OPERATION]
-        self.rules_at_compute = self.rules_at_add + [found for found in rules if found.stage is Stage.COMPUTE]
-        self.rules_documented = [found for found in rules if found.stage is Stage.COMPILATION]
 
-    def group(self, inputs: Sequence[Operand]) -> list[Any]:
-        """One entry for each parameter, with a variadic one's operands in a tuple."""
-        places = self.positions.values()
-        return [tuple(inputs[place]) if isinstance(place, slice) else inputs[place] for place in places]
+        def at(stage: Stage) -> list[tuple[Check, Stage]]:  # plain tuples unpack faster than a Rule
+            return [(found.check, stage) for found in rules if found.stage is stage]
+
+        self.rules_at_add = at(Stage.ADD_OPERATION)
+        self.rules_at_compute = self.rules_at_add + at(Stage.COMPUTE)
+        self.rules_documented = at(Stage.COMPILATION)
 
     def label(self, slot: int) -> str:
         """How messages name the operand in a slot."""
@@ -85,9 +84,9 @@ class Match:
         defaulted = [parameter for parameter in others if parameter.default is not REQUIRED]
         names = [*self.positions, *(parameter.name for parameter in defaulted)]
         self.attribute_of = {name: f"{name}_" if name in _RESERVED else name for name in names}
-        self.attributes = tuple(self.attribute_of[name] for name in self.positions)
+        self.places = [(self.attribute_of[name], place) for name, place in self.positions.items()]
         #: A call's attributes before its inputs are filled in. Those that the signature lacks are constants.
-        self.defaults: dict[str, Any] = dict.fromkeys(self.attributes) | {
+        self.defaults: dict[str, Any] = dict.fromkeys(self.attribute_of.values()) | {
             self.attribute_of[p.name]: constant(p, p.default, self.type) for p in defaulted
         }
 

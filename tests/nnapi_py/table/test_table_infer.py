@@ -254,3 +254,9 @@ def test_roi_align_needs_an_output_scale_that_android_can_reach():
     rois = Operand(OperandCode.TENSOR_QUANT16_ASYMM, (1, 4), 0.125)
     with pytest.raises(Violation, match="input scale / 255"):
         case(Op.ROI_ALIGN, u8(1, 4, 4, 1), rois, [0], 2, 2, like=[u8(scale=1e-4)])()
+
+
+def test_a_variadic_parameter_is_a_tuple_of_operands():
+    parts = [f32(2), f32(3)]
+    call = NNAPI.bind(Op.CONCATENATION, NNAPI[Op.CONCATENATION].arrange(parts, 0), [f32()])
+    assert call.arguments[call.signature.inputs[0].name] == tuple(parts)
