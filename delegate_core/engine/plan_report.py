@@ -26,13 +26,14 @@ def describe(planner: Planner) -> SubgraphReport:
     nodes = []
     for index, node in enumerate(subgraph.nodes):
         name = tensors[node.outputs[0]].name if node.outputs else ""
-        place, refusal = home.get(index), None
-        operations: tuple[str, ...] = ()
+        place, refusal, operations = home.get(index), None, []
         if place is None:
             refusal = translation.refusals.get(index, _LEFT_OVER)
-        elif steps := fragments[index].steps:
-            operations = tuple([name_of(step.code) for step in steps])
-        nodes.append(make(NodeReport, (index, node.op, name, place, refusal, operations, index in decoding)))
+        else:
+            for step in fragments[index].steps:
+                operations.append(name_of(step.code))
+        fields = index, node.op, name, place, refusal, tuple(operations), index in decoding
+        nodes.append(make(NodeReport, fields))
 
     partitions = []
     for partition, compiler in planner.partitions.items():

@@ -92,21 +92,23 @@ class Translation:
         return self.subgraph.nodes[index].op
 
     def _map_node(self, index: int) -> None:
-        node = self.subgraph.nodes[index]
         try:
-            self.fragments[index] = self.mapper.map(node, common=index in self._common)
+            self.fragments[index] = self.mapper.map(self.subgraph.nodes[index], common=index in self._common)
         except Unsupported as refusal:
-            reason = refusal.reason
-            causes = [self._dynamic[i] for i in node.inputs + node.outputs if i in self._dynamic]
-            if causes and refusal.kind == Kind.INPUT_TENSOR_SHOULD_HAVE_CONSTANT_SHAPE:
-                reason = f"{reason}, from {causes[0]}"
-            hint = self._level_hint(index)
-            if refusal.kind != Kind.UNSUPPORTED_ANDROID_VERSION:
-                hint = hint or refusal.hint
-            elif hint and refusal.hint not in ("", hint):
-                hint += ", through other operations"
-            self.fragments.pop(index, None)
-            self.refusals[index] = Refusal(refusal.kind, reason, hint)
+            self.refuse(index, self._explained(index, refusal))
+
+    def _explained(self, index: int, refusal: Unsupported) -> Refusal:
+        """A mapping's refusal, with where an unknown shape comes from, and the level that would help."""
+        node, reason = self.subgraph.nodes[index], refusal.reason
+        causes = [self._dynamic[i] for i in node.inputs + node.outputs if i in self._dynamic]
+        if causes and refusal.kind == Kind.INPUT_TENSOR_SHOULD_HAVE_CONSTANT_SHAPE:
+            reason = f"{reason}, from {causes[0]}"
+        hint = self._level_hint(index)
+        if refusal.kind != Kind.UNSUPPORTED_ANDROID_VERSION:
+            hint = hint or refusal.hint
+        elif hint and refusal.hint not in ("", hint):
+            hint += ", through other operations"
+        return Refusal(refusal.kind, reason, hint)
 
     def _level_hint(self, index: int) -> str:
         """The lowest feature level at which the node has a mapping, as a hint."""

@@ -69,7 +69,9 @@ class Builder:
         self.level = mapper.target.level
         self.node = node
         #: The node's output tensors, which the mapping's results must match in type, quantisation and size.
-        self.outputs: list[Tensor] = [mapper.tensors[index] for index in node.outputs]
+        self.outputs: list[Tensor] = []
+        for index in node.outputs:
+            self.outputs.append(mapper.tensors[index])
         self.steps: list[Step] = []
         self.reads: list[tuple[Slot, Tensor]] = []
         self.writes: list[Port] = []
@@ -93,7 +95,7 @@ class Builder:
 
     def op(self, code: int | Extension, *inputs: Any, like: Tensor | None = None) -> Tensor:
         """Emit an operation with one output, and return that output. See `ops`."""
-        return self._emit(code, inputs, () if like is None else (like,), False)[0]
+        return self.emit(code, inputs, () if like is None else (like,))[0]
 
     def ops(
         self, code: int | Extension, *inputs: Any, like: Sequence[Tensor] = (), shared: bool = False
@@ -103,11 +105,12 @@ class Builder:
         An input is a `Tensor`, a Python number for a scalar, a list or tuple for an int32 tensor, an array,
         or an exact `Operand`. Outputs take their type and quantisation from `like`, where given.
         """
-        return self._emit(code, inputs, like, shared)
+        return self.emit(code, inputs, like, shared)
 
-    def _emit(
-        self, code: int | Extension, inputs: Sequence[Any], like: Sequence[Tensor], shared: bool
+    def emit(
+        self, code: int | Extension, inputs: Sequence[Any], like: Sequence[Tensor] = (), shared: bool = False
     ) -> list[Tensor]:
+        """As `ops`, with the inputs in one sequence."""
         mapper = self.mapper
         known, table = mapper.operands, mapper.target.table
         operands, models = [], []
@@ -128,8 +131,8 @@ class Builder:
                 f"feature level {level}",
             )
         tensors: list[Tensor] = []
-        for position, result in enumerate(results):
-            shape = result.shape
+        for result in results:
+            position, shape = len(tensors), result.shape
             if not shape or 0 in shape:
                 raise Unsupported(
                     Kind.INPUT_TENSOR_SHOULD_HAVE_CONSTANT_SHAPE,
@@ -152,7 +155,7 @@ class Builder:
     def named(self, code: int | Extension, like: Sequence[Tensor] = (), /, **inputs: Any) -> list[Tensor]:
         """As `ops`, with the inputs under the operation table's names. Optional ones may be left out."""
         given = {name: self.operand(x) if type(x) is Tensor else x for name, x in inputs.items()}
-        return self.ops(code, *self.mapper.target.table[code].arrange(**given), like=like)
+        return self.emit(code, self.mapper.target.table[code].arrange(**given), like)
 
     def _inferred(self, result: Operand, first: Any) -> Tensor:
         """The tensor for an output that no `like` describes. It keeps the first input's dtype if it can."""
@@ -256,6 +259,9 @@ class Builder:
 
     def conform(self, result: Tensor, wanted: Tensor) -> Tensor:
         """`result` in the shape of `wanted`, after checking that it can stand for that tensor."""
+        return self._conformed(result, wanted)[0]
+
+    def _conformed(self, result: Tensor, wanted: Tensor) -> tuple[Tensor, Operand]:
         if result.shape != wanted.shape:
             result = self.reshape(result, wanted.shape)
         have, want = self.operand(result), self.operand(wanted)
@@ -270,11 +276,11 @@ class Builder:
                 f"{wanted.name!r} has scale {wanted.scale:g} and zero point {wanted.zero_point}, "
                 f"but the result has {result.scale:g} and {result.zero_point}",
             )
-        return result
+        return result, have
 
     def write(self, slot: Slot, wanted: Tensor, result: Tensor) -> None:
         """Make `result` the value of a slot that holds a tensor like `wanted`."""
-        self.writes.append(make(Port, (slot, wanted, self.operand(self.conform(result, wanted)))))
+        self.writes.append(make(Port, (slot, wanted, self._conformed(result, wanted)[1])))
 
     def update(self, state: Tensor, result: Tensor) -> None:
         """Make `result` the value that a variable input has from here on, and in the next invocation."""

@@ -141,7 +141,7 @@ class Mapper:
                 continue
             if tensor.dynamic and tensor.dtype != "resource":
                 builder.operand(tensor)  # refuses it
-            if tensor.dtype in _PLAIN_INTEGERS and not tensor.scale and position not in mapping.indexes:
+            if not tensor.scale and tensor.dtype in _PLAIN_INTEGERS and position not in mapping.indexes:
                 if not mapping.integers:
                     raise Unsupported(Kind.UNSUPPORTED_INPUT_TYPE, f"{tensor.name!r} is plain {tensor.dtype}")
                 if tensor.dtype == "int64" and builder.node.inputs[position] not in self.narrow:
@@ -151,7 +151,7 @@ class Mapper:
                         "int32 in the model",
                     )
         for tensor in builder.outputs:
-            if tensor.dtype in _PLAIN_INTEGERS and not tensor.scale and not mapping.integers:
+            if not tensor.scale and tensor.dtype in _PLAIN_INTEGERS and not mapping.integers:
                 raise Unsupported(Kind.UNSUPPORTED_OUTPUT_TYPE, f"{tensor.name!r} is plain {tensor.dtype}")
             if tensor.dynamic and tensor.dtype != "resource":
                 for constant in inputs[1:]:  # name the likely cause
@@ -160,14 +160,16 @@ class Mapper:
                 builder.operand(tensor)
 
     def _finish(self, builder: Builder, results: list[Tensor]) -> Fragment:
-        wanted = [(i, t) for i, t in zip(builder.node.outputs, builder.outputs) if t.dtype != "resource"]
-        if len(results) != len(wanted):
+        node, outputs = builder.node, builder.outputs
+        if len(results) != len(outputs):
             raise Unsupported(
                 Kind.UNSUPPORTED_OPERATOR_VARIANT,
-                f"{builder.node.op} has {len(wanted)} outputs, and its mapping gives {len(results)}",
+                f"{node.op} has {len(outputs)} outputs, and its mapping gives {len(results)}",
             )
-        for (index, tensor), result in zip(wanted, results):
-            builder.write(index, tensor, result)
+        for position, index in enumerate(node.outputs):
+            tensor, result = outputs[position], results[position]
+            if result is not tensor or tensor.dtype != "resource":  # a new handle has no value to write
+                builder.write(index, tensor, result)
             if tensor.dtype == "int64":
                 self.narrow.add(index)
         reads = []

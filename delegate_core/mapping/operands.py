@@ -38,7 +38,7 @@ _QUANTIZED = {
     "int16": OperandCode.TENSOR_QUANT16_SYMM,
     "uint16": OperandCode.TENSOR_QUANT16_ASYMM,
 }
-_ZERO_POINTS = {name: range(np.iinfo(name).min, np.iinfo(name).max + 1) for name in _QUANTIZED}
+_ZERO_POINTS = {name: (np.iinfo(name).min, np.iinfo(name).max) for name in _QUANTIZED}
 _CODES = _PLAIN | _QUANTIZED
 _PER_CHANNEL = OperandCode.TENSOR_QUANT8_SYMM_PER_CHANNEL
 _MAX_ELEMENTS = MAX_OPERAND_BYTES // 4
@@ -86,7 +86,8 @@ def operand_of(tensor: Tensor, level: int) -> Operand:
             )
         scales = make(ChannelScales, (channels.scales, channels.axis))
         return make(Operand, (_PER_CHANNEL, shape, 0.0, 0, data, scales, name))
-    if zero_point not in _ZERO_POINTS[dtype]:
+    low, high = _ZERO_POINTS[dtype]
+    if not low <= zero_point <= high:
         raise Unsupported(
             Kind.UNSUPPORTED_QUANTIZATION_PARAMETERS, f"{name!r} is {dtype} with zero point {zero_point}"
         )

@@ -77,7 +77,7 @@ def convolved(b: Builder, x: Tensor, axes: Sequence[int], factor: float) -> Tens
     require_small(height * width * depth, "weights")
     weight = number_like(b, factor, x, _WEIGHT)
     weights = with_data(weight, np.full((1, height, width, depth), b.value(weight, "the weight")))
-    return product(b, Op.DEPTHWISE_CONV_2D, image, weights, None, Padding.VALID, 1, 1, 1, Activation.NONE)
+    return product(b, Op.DEPTHWISE_CONV_2D, image, weights, None, (Padding.VALID, 1, 1, 1, Activation.NONE))
 
 
 def halved(b: Builder, code: Op, x: Tensor, axes: Sequence[int], *rest: int) -> Tensor:

@@ -16,6 +16,8 @@ from ..builder import Builder
 from ..refusal import Kind, Unsupported, or_refuse
 from .quantization import dequantize
 
+Scalars = tuple[Any, ...]
+
 #: From this feature level on, a quantised product may be rescaled by a factor of 1 or more.
 _ANY_SCALE_LEVEL = 3
 
@@ -44,20 +46,12 @@ def stored_weights(b: Builder, weights: Tensor, x: Tensor) -> Tensor:
     return weights
 
 
-def product(
-    b: Builder,
-    code: Op,
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None,
-    *rest: Any,
-    like: Tensor | None = None,
-) -> Tensor:
-    """An operation on `x`, `stored_weights` and a bias, with a result like `like` or the node's output.
+def product(b: Builder, code: Op, x: Tensor, weights: Tensor, bias: Tensor | None, rest: Scalars) -> Tensor:
+    """An operation on `x`, `stored_weights`, a bias and the `rest`, with a result like the node's output.
 
     The weights of a hybrid op are dequantised, and a missing bias is zero.
     """
-    like = b.output if like is None else like
+    like = b.output
     if b.level < _ANY_SCALE_LEVEL and 0 < like.scale <= x.scale * weights.scale:
         raise Unsupported(  # Android's own validation misses most of these
             Kind.NOT_RESTRICTED_SCALE_COMPLIANT,
@@ -74,4 +68,4 @@ def product(
         # TFLite's kernels assume the bias's scale, where NNAPI checks it to the last digit.
         scale = float(np.float32(x.scale * weights.scale)) if weights.channels is None else 0.0
         bias = bias if bias.scale == scale else bias._replace(scale=scale)
-    return b.op(code, x, weights, bias, *rest, like=like)
+    return b.emit(code, (x, weights, bias, *rest), (like,))[0]

@@ -12,12 +12,14 @@ from ...graph.model import Tensor
 from ..builder import Builder
 from ..lowering.activation import fuse_code
 from ..lowering.axes import require_rank
-from ..lowering.weights import product, stored_weights, with_data
+from ..lowering.weights import Scalars, product, stored_weights, with_data
 from ..lowering.windows import padding_code
 from ..refusal import Kind, Unsupported
 from ..registry import Mappings
 
 mappings = Mappings(builtin=False)
+
+Pair = tuple[int, int]
 
 #: A filter is filled out with zeros only up to this many times its size. Beyond that the CPU is better.
 MAX_GROWTH = 32
@@ -40,19 +42,12 @@ def conv_2d(
     require_rank(x, 4)
     require_rank(weights, 4)
     weights = stored_weights(b, weights, x)
-    window = padding_code(padding), stride_w, stride_h
-    activation, dilation = fuse_code(fused_activation_function), (dilation_w_factor, dilation_h_factor)
+    scalars = padding_code(padding), stride_w, stride_h, fuse_code(fused_activation_function)
+    dilation = dilation_w_factor, dilation_h_factor
     groups = x.shape[3] // max(weights.shape[3], 1)
-    if groups <= 1:
-        return _dilated(b, Op.CONV_2D, x, weights, bias, (*window, activation), dilation)
-    return b.first(
-        lambda: product(
-            b, Op.GROUPED_CONV_2D, x, _spread(b, weights, dilation), bias, *window, groups, activation, False
-        ),
-        lambda: _dilated(
-            b, Op.CONV_2D, x, _ungrouped(b, weights, groups), bias, (*window, activation), dilation
-        ),
-    )
+    if groups > 1:
+        return _grouped(b, groups, x, weights, bias, scalars, dilation)
+    return _dilated(b, Op.CONV_2D, x, weights, bias, scalars, dilation)
 
 
 # TFLite's kernels take the multiplier from the shapes too.
@@ -78,24 +73,29 @@ def depthwise_conv_2d(
     return _dilated(b, Op.DEPTHWISE_CONV_2D, x, stored_weights(b, weights, x), bias, scalars, dilation)
 
 
-def _dilated(
-    b: Builder,
-    code: Op,
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None,
-    scalars: tuple[Any, ...],
-    dilation: tuple[int, int],
+def _grouped(
+    b: Builder, groups: int, x: Tensor, weights: Tensor, bias: Tensor | None, scalars: Scalars, dilation: Pair
 ) -> Tensor:
-    if dilation == (1, 1):
-        return product(b, code, x, weights, bias, *scalars)
+    *window, activation = scalars
+    grouped = *window, groups, activation, False
     return b.first(
-        lambda: product(b, code, x, weights, bias, *scalars, False, *dilation),
-        lambda: product(b, code, x, _spread(b, weights, dilation), bias, *scalars),
+        lambda: product(b, Op.GROUPED_CONV_2D, x, _spread(b, weights, dilation), bias, grouped),
+        lambda: _dilated(b, Op.CONV_2D, x, _ungrouped(b, weights, groups), bias, scalars, dilation),
     )
 
 
-def _spread(b: Builder, weights: Tensor, dilation: tuple[int, int]) -> Tensor:
+def _dilated(
+    b: Builder, code: Op, x: Tensor, weights: Tensor, bias: Tensor | None, scalars: Scalars, dilation: Pair
+) -> Tensor:
+    if dilation == (1, 1):
+        return product(b, code, x, weights, bias, scalars)
+    return b.first(
+        lambda: product(b, code, x, weights, bias, (*scalars, False, *dilation)),
+        lambda: product(b, code, x, _spread(b, weights, dilation), bias, scalars),
+    )
+
+
+def _spread(b: Builder, weights: Tensor, dilation: Pair) -> Tensor:
     """The filter with its dilation written out as zeros."""
     across, down = dilation
     if min(dilation) < 1:

@@ -52,9 +52,9 @@ def _dense(
     if weights.channels is not None and x.quantized:
         kernel = with_data(weights, b.value(weights, "the per-channel weights").reshape(count, 1, 1, depth))
         image = b.reshape(x, (1, 1, rows, depth))
-        return product(b, Op.CONV_2D, image, kernel, bias, Padding.VALID, 1, 1, activation)
+        return product(b, Op.CONV_2D, image, kernel, bias, (Padding.VALID, 1, 1, activation))
     x = x if x.rank > 1 else b.reshape(x, (rows, depth))
-    return product(b, Op.FULLY_CONNECTED, x, weights, bias, activation)
+    return product(b, Op.FULLY_CONNECTED, x, weights, bias, (activation,))
 
 
 @mappings.maps("BATCH_MATMUL", version=4, ignores=["asymmetric_quantize_inputs"])

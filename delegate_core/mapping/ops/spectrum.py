@@ -39,7 +39,7 @@ def magnitude_spectrum(b: Builder, transform: Node, *rest: Node) -> Tensor:
 
     def square(wave: np.ufunc) -> Term:
         weights = (wave(angles) * (np.arange(width) < length)).astype(np.float32)
-        part = Term(b, product(b, Op.FULLY_CONNECTED, rows, b.constant(weights), None, Activation.NONE))
+        part = Term(b, product(b, Op.FULLY_CONNECTED, rows, b.constant(weights), None, (Activation.NONE,)))
         return part * part
 
     return (square(np.cos) + square(np.sin)).apply(Op.SQRT).tensor

@@ -19,8 +19,9 @@ def _variable(b: Builder, handle: int) -> tuple[Variable, Tensor]:
 
 
 @mappings.maps("VAR_HANDLE", ignores=("container", "shared_name"))
-def var_handle(b: Builder) -> None:
+def var_handle(b: Builder) -> Tensor:
     _variable(b, b.node.outputs[0])
+    return b.output
 
 
 @mappings.maps("READ_VARIABLE", integers=True)

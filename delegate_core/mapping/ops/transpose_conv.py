@@ -75,7 +75,7 @@ def _transposed(
         )
     scalars = shape, padding, strides[1], strides[0], activation, False
     return b.first(
-        lambda: product(b, Op.TRANSPOSE_CONV_2D, x, weights, bias, *scalars),
+        lambda: product(b, Op.TRANSPOSE_CONV_2D, x, weights, bias, scalars),
         lambda: _by_phases(b, x, weights, bias, strides, [max(over, 0) // 2 for over in excess], activation),
     )
 
@@ -101,7 +101,7 @@ def _by_phases(
     weights = with_data(weights, data.reshape(-1, *data.shape[3:]))
     if bias is not None:
         bias = with_data(bias, np.tile(b.value(bias, "the bias"), stride**2))
-    y = product(b, Op.CONV_2D, x, weights, bias, left, right, top, bottom, 1, 1, activation)
+    y = product(b, Op.CONV_2D, x, weights, bias, (left, right, top, bottom, 1, 1, activation))
     return y if stride == 1 else b.op(Op.DEPTH_TO_SPACE, y, stride)
 
 

@@ -86,6 +86,15 @@ def test_an_invalid_tensor_is_refused_by_its_reader_as_well_as_its_writer():
     assert ["has scale -0.5" in node.refusal.reason for node in nodes] == [True, True]
 
 
+def test_a_mapping_cannot_pass_a_resource_handle_on():
+    mappings = Mappings()
+    mappings.maps("Pass")(lambda b, handle: handle)
+    b = GraphBuilder()
+    passed = b.op("Pass", b.input((), "resource"), custom_options=b"")
+    (node,) = NnapiDelegate(driver="stub", mappings=mappings).plan(b.write(passed)).report.nodes
+    assert "is resource, which NNAPI has no type for" in node.refusal.reason
+
+
 def with_swish_rewrite():
     mappings = Mappings()
     mappings.add_operation(SWISH)
