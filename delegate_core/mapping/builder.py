@@ -141,7 +141,8 @@ class Builder:
                 )
             if position < len(like):
                 model = like[position]
-                tensor = Tensor(model.dtype, shape, model.scale, model.zero_point)
+                dtype, scale, zero = model.dtype, model.scale, model.zero_point
+                tensor = make(Tensor, (dtype, shape, scale, zero, None, None, "", None, False, None, False))
                 if shape == models[position].shape and model.data is None and model.channels is None:
                     mapper.checked.add(id(models[position]))
             else:

@@ -152,8 +152,8 @@ class OperationTable:
     def _match(
         self, code: int | Extension, inputs: Sequence[Operand], outputs: Sequence[Operand] | None
     ) -> Match:
-        input_types = tuple(map(_TYPE, inputs))
-        output_types = None if outputs is None else tuple(map(_TYPE, outputs))
+        input_types = (*map(_TYPE, inputs),)
+        output_types = None if outputs is None else (*map(_TYPE, outputs),)
         key = (code, input_types, output_types)
         match = self._matches.get(key)
         if match is None:
