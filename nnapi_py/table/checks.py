@@ -59,12 +59,11 @@ def check_operand(operand: Operand) -> None:
 def check_channels(operand: Operand, channels: ChannelScales) -> None:
     """What `setOperandSymmPerChannelQuantParams` checks."""
     shape, axis, scales = operand.shape, channels.axis, asarray(channels.scales)
-    count = len(scales)
     if operand.type != PER_CHANNEL:
         text = f"can't have per-channel scales; only {PER_CHANNEL.name} can"
     elif not 0 <= axis < len(shape):
         text = f"of shape {list(shape)} has no axis {axis} for its per-channel scales"
-    elif count != shape[axis] or not count:
+    elif (count := len(scales)) != shape[axis] or not count:
         text = f"of shape {list(shape)} has {count} scales; it needs one for each index along axis {axis}"
     elif not scales.item(lowest := scales.argmin()) > 0.0:
         text = f"has scale {scales[lowest]:.9g} for channel {lowest}; each must be above 0"

@@ -5,7 +5,18 @@ import pytest
 
 from nnapi_py.codes import Op, OperandCode
 from nnapi_py.spec import DTYPES, OMITTED, ChannelScales, Extension, Operand
-from nnapi_py.table import NNAPI, REAL, Definition, Kind, Signature, Stage, Violation, scalar, tensor
+from nnapi_py.table import (
+    NNAPI,
+    REAL,
+    Definition,
+    Kind,
+    Signature,
+    Stage,
+    Violation,
+    check_channels,
+    scalar,
+    tensor,
+)
 
 
 def f32(*shape):
@@ -260,3 +271,8 @@ def test_a_variadic_parameter_is_a_tuple_of_operands():
     parts = [f32(2), f32(3)]
     call = NNAPI.bind(Op.CONCATENATION, NNAPI[Op.CONCATENATION].arrange(parts, 0), [f32()])
     assert call.arguments[call.signature.inputs[0].name] == tuple(parts)
+
+
+def test_a_wrong_type_is_reported_before_the_scales_are_counted():
+    with pytest.raises(Violation, match="can't have per-channel scales"):
+        check_channels(f32(2), ChannelScales(np.float32(0.5)))
