@@ -13,7 +13,7 @@ import numpy as np
 
 from delegate_core.framework import abi
 from delegate_core.framework.abi import ffi
-from delegate_core.graph.memory import read_struct
+from delegate_core.graph.memory import read_bytes, read_struct
 from nnapi_py.spec import Array
 
 _MREMAP_MAYMOVE = 1
@@ -66,6 +66,6 @@ def _hold(source: Any, start: int, end: int) -> Array:
         size = lead + end - start
         twin = libc.mremap(start - lead, 0, size, _MREMAP_MAYMOVE)  # an old size of 0 duplicates
         if twin == -1:  # as under qemu-user, or with no address space left
-            return np.frombuffer(ffi.unpack(pointer, end - start), np.uint8)
+            return np.frombuffer(read_bytes(start, end - start), np.uint8)
         pointer = ffi.gc(ffi.cast("char *", twin + lead), lambda _: libc.munmap(twin, size))
     return np.frombuffer(memoryview(ffi.buffer(pointer, end - start)).toreadonly(), np.uint8)

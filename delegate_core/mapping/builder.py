@@ -131,8 +131,8 @@ class Builder:
                 f"feature level {level}",
             )
         tensors: list[Tensor] = []
-        for result in results:
-            position, shape = len(tensors), result.shape
+        for position, result in enumerate(results):
+            shape = result.shape
             if not shape or 0 in shape:
                 raise Unsupported(
                     Kind.INPUT_TENSOR_SHOULD_HAVE_CONSTANT_SHAPE,

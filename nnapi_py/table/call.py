@@ -28,10 +28,10 @@ class Call:
     constant with its default.
     """
 
-    __slots__ = ("__dict__", "_named", "inputs", "match", "outputs")
+    __slots__ = ("__dict__", "inputs", "match", "outputs")
 
     def __init__(self, match: Match, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
-        self.__dict__ = self._named = named = match.defaults.copy()
+        self.__dict__ = named = match.defaults.copy()
         operands = tuple(inputs)
         for name, place in match.places:
             named[name] = operands[place]
@@ -42,7 +42,7 @@ class Call:
         def __getattr__(self, name: str) -> Any: ...
 
     def __getitem__(self, name: str) -> Any:
-        return self._named[self.match.attribute_of[name]]
+        return self.__dict__[self.match.attribute_of[name]]
 
     def __contains__(self, name: str) -> bool:
         return name in self.match.positions
@@ -82,7 +82,7 @@ class Call:
 
     def known(self, name: str) -> Any:
         """The input's value. If it isn't known yet, the rule that asks is skipped."""
-        operand = self._named[self.match.attribute_of[name]]
+        operand = self.__dict__[self.match.attribute_of[name]]
         value = operand.value
         if type(value) is not int and (value := value_of(operand)) is None:
             raise Undecided
@@ -114,13 +114,16 @@ def _decoded(operand: Operand, data: bytes) -> Array:
     return np.frombuffer(data, DTYPES[operand.type]).reshape(operand.shape)
 
 
+Check = Callable[[Call], None]
+
+
 class Rule(NamedTuple):
     """A function that raises `call.broken(...)`, and the stage at which Android enforces it."""
 
-    check: Callable[[Call], None]
+    check: Check
     stage: Stage = Stage.COMPUTE
 
 
-def rule(stage: Stage = Stage.COMPUTE) -> Callable[[Callable[[Call], None]], Rule]:
+def rule(stage: Stage = Stage.COMPUTE) -> Callable[[Check], Rule]:
     """Make a function a rule. Its docstring states the rule in the reference."""
     return lambda check: Rule(check, stage)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from ..spec import OMITTED, Operand
-from .call import Call, Rule, value_of
+from .call import Call, Check, Rule, value_of
 from .parameters import BOOL8, F16, F32, REQUIRED, Parameter
 from .sizes import float32
 from .violation import Kind, Stage, either
-
-Check = Callable[[Call], None]
 
 #: The lower bound of a number that has to be above zero.
 ABOVE_ZERO = math.ulp(0.0)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Sequence
 
 from ..spec import OMITTED, SCALAR_TYPES, Operand, Shape, make
-from .call import Call, Undecided
+from .call import Call, Check, Undecided
 from .checks import ZERO_POINTS, check_complete, check_declaration, check_operand
-from .constraints import Check, required_quantization
+from .constraints import required_quantization
 from .match import Match
 from .parameters import REQUIRED
 from .sizes import merge_shapes, with_unknowns

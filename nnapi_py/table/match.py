@@ -7,9 +7,9 @@ from typing import Any
 
 from ..spec import SCALAR_TYPES
 from .arguments import constant
-from .call import Call, Rule
+from .call import Call, Check, Rule
 from .checks import TYPE_LEVELS
-from .constraints import Check, constraints_of
+from .constraints import constraints_of
 from .definition import Definition
 from .parameters import MAIN, REQUIRED, Parameter, Signature, spread
 from .violation import Kind, Stage, Violation, either, type_name

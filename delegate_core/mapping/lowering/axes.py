@@ -43,7 +43,7 @@ def pairs(b: Builder, tensor: Tensor, role: str, count: int) -> list[tuple[int, 
 
 def require_rank(x: Tensor, *ranks: int) -> None:
     """Refuse a tensor of any other rank, before its axes are read by position."""
-    if len(x.shape) not in ranks:
+    if x.rank not in ranks:
         raise Unsupported(
             Kind.UNSUPPORTED_OPERAND_RANK, f"{x.name!r} has rank {x.rank}, not {' or '.join(map(str, ranks))}"
         )
