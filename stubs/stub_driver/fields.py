@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from enum import IntEnum
 from numbers import Real
 from typing import Any, ClassVar, TypeAlias
@@ -89,5 +89,19 @@ def sequence(check: Check) -> Check:
         require(values, isinstance(values, list | tuple | set | frozenset), "a list")
         checked = tuple(map(check, values))
         return checked if isinstance(values, list | tuple) else tuple(sorted(checked))
+
+    return check_each
+
+
+def pairs(check_key: Check, check_value: Check) -> Check:
+    """The check for a mapping, which is kept as a tuple of pairs so that it can be hashed."""
+
+    def check_each(given: Any) -> tuple[Any, ...]:
+        items = list(given.items()) if isinstance(given, Mapping) else given
+        is_pairs = isinstance(items, list | tuple) and all(
+            isinstance(item, list | tuple) and len(item) == 2 for item in items
+        )
+        require(given, is_pairs, "an object with names as its keys")
+        return tuple((check_key(key), check_value(value)) for key, value in items)
 
     return check_each

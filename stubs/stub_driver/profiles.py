@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from nnapi_py.codes import LATEST_FEATURE_LEVEL, DeviceType, OperandCode
 
+from .armnn import OPERATION_TYPES
 from .faults import Fault
-from .fields import Checked, flag, member, operation_name, optional, sequence, text, whole
+from .fields import Checked, flag, member, operation_name, optional, pairs, sequence, text, whole
 
 CPU_NAME = "nnapi-reference"
 
 
 @dataclass(frozen=True)
 class Device(Checked):
-    """An accelerator. A limit of None is no limit. Operations and types are given by name."""
+    """An accelerator. A limit of None is no limit. Operations and types are given by name.
+
+    operation_types: for some operations, the types that their first input may have.
+    constant_weights: convolutions and FULLY_CONNECTED need weights and a bias that are constants.
+    """
 
     name: str = "stub-npu"
     type: str | int = "ACCELERATOR"
@@ -32,6 +37,8 @@ class Device(Checked):
     max_operations: int | None = None
     alignment: int = 64
     padding: int = 1
+    operation_types: Mapping[str, Sequence[str | int]] | Sequence[tuple[str, Sequence[str | int]]] = ()
+    constant_weights: bool = False
 
     CHECKS = {  # noqa: RUF012
         "name": text,
@@ -47,6 +54,8 @@ class Device(Checked):
         "max_operations": optional(whole(0)),
         "alignment": whole(1, 1 << 20),
         "padding": whole(1, 1 << 20),
+        "operation_types": pairs(operation_name, sequence(member(OperandCode))),
+        "constant_weights": flag,
     }
 
 
@@ -90,6 +99,8 @@ PROFILES = {
     for profile in (
         Profile("default"),
         Profile("int8-only", devices=[Device(tensor_types=_INT8)]),
+        Profile("armnn", devices=[Device(operations=list(OPERATION_TYPES), operation_types=OPERATION_TYPES)]),
+        Profile("constant-weights", devices=[Device(constant_weights=True)]),
         Profile("takes-nothing", devices=[Device(operations=())]),
         Profile("relaxed-only", devices=[Device(float_needs_relaxed=True, fp16=True)]),
         Profile("fp16", devices=[Device(fp16=True)]),

@@ -17,6 +17,7 @@ from .api import Api, Handle, Rejected, entry, ffi, read_text, resolve_all
 #: Neuron clients look for a device whose name starts like this.
 NEURON_NAME = "mtk-mdla"
 _CPU = profiles.Device(profiles.CPU_NAME, "CPU", padding=64)
+_WEIGHTED = {"CONV_2D", "DEPTHWISE_CONV_2D", "GROUPED_CONV_2D", "TRANSPOSE_CONV_2D", "FULLY_CONNECTED"}
 
 
 class Device(Handle):
@@ -31,6 +32,7 @@ class Device(Handle):
         renamed = api.backend == "neuron" and limits.name == profiles.Device.name
         self.name = NEURON_NAME if renamed else limits.name
         self.version = version
+        self._operation_types = dict(limits.operation_types)
         self._strings = ffi.new("char[]", self.name.encode()), ffi.new("char[]", version.encode())
 
     @entry("Device_getName")
@@ -79,6 +81,13 @@ class Device(Handle):
         listed = limits.operations is None or name in limits.operations
         if not listed or name in limits.excluded_operations or (self.is_cpu and isinstance(code, Extension)):
             return f"it doesn't take {name}"
+        first = type_name(spec.operands[operation.inputs[0]].type)
+        if first not in self._operation_types.get(name, [first]):
+            return f"it doesn't take {name} on {first}"
+        if limits.constant_weights and name in _WEIGHTED:
+            weights, bias = (spec.operands[index] for index in operation.inputs[1:3])
+            if weights.value is None or bias.value is None:
+                return f"it takes {name} only with constant weights and bias"
         if self._limits_operands and not self.is_cpu:
             if (level := table.check_operation(spec.operands, operation)) > self.level:
                 return f"this {name} needs feature level {level}, and the device has {self.level}"
