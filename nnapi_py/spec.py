@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,10 +12,6 @@ from .codes import OperandCode
 
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 Shape: TypeAlias = tuple[int, ...]
-
-_Record = TypeVar("_Record", bound=tuple[Any, ...])
-#: `make(Operand, fields)` is `Operand(*fields)` at half the cost, for work on each node. Give every field.
-make: Callable[[type[_Record], tuple[Any, ...]], _Record] = tuple.__new__
 
 #: NNAPI measures an operand in a uint32.
 MAX_OPERAND_BYTES = 2**32 - 1
@@ -75,6 +70,11 @@ class Operand(NamedTuple):
     value: Any = None
     channels: ChannelScales | None = None
     name: str = ""
+
+    @property
+    def storage(self) -> tuple[int, Shape, float, int]:
+        """The type, shape, scale and zero point. Operands that agree in these give bytes the same meaning."""
+        return self.type, self.shape, self.scale, self.zero_point
 
 
 class Extension(NamedTuple):

@@ -11,9 +11,9 @@ from nnapi_py.codes import OperandCode
 
 from ..mapping.fragment import Slot
 from ..mapping.link import Segment
-from ..mapping.refusal import Kind
+from ..mapping.refusal import Kind, Refusal
+from ..mapping.target import operation_key
 from .driver import Driver, Offer
-from .report import Refusal
 from .translation import Translation
 
 if TYPE_CHECKING:
@@ -92,13 +92,18 @@ class Compiler:
         devices = " or ".join(self.driver.device_names) or "the driver"
         refusals: dict[int, Refusal] = {}
         for operation, owner, supported in zip(spec.operations, segment.owners, flags):
-            if not supported and owner not in refusals:
+            if not supported:
                 name = self.driver.target.table.name_of(operation.code)
                 first = OperandCode(spec.operands[operation.inputs[0]].type).name
                 reason = f"{devices} does not support {name} on {first} with these operands"
-                refusals[owner] = Refusal(
+                refusal = Refusal(
                     Kind.UNSUPPORTED_BY_DEVICE, reason, "" if owner in hopeless else "allow_fp16"
                 )
+                ends = (
+                    [spec.operands[i] for i in indexes] for indexes in (operation.inputs, operation.outputs)
+                )
+                self.driver.refused[operation_key(operation.code, *ends)] = refusal
+                refusals.setdefault(owner, refusal)
         return refusals
 
     def _compile(

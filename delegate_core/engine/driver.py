@@ -14,9 +14,9 @@ from nnapi_py.spec import Array, ModelSpec
 
 from ..framework import Serialization, SerializationError
 from ..framework.serialization import sha256
-from ..mapping.mapper import Target
+from ..mapping.refusal import Refusal
+from ..mapping.target import Target
 from .options import NO_DRIVER, Options
-from .report import Refusal
 
 if TYPE_CHECKING:
     from nnapi_py import Binding, Compilation, Device, Memory, Model
@@ -86,7 +86,10 @@ class Driver:
         if options.mappings is not None and options.mappings.operations:
             table = table.extended(*options.mappings.operations)
         level = min(level, options.feature_level or level)
-        self.target = Target(self.backend, level, table, options.allow_fp16, self._may_use_android_cpu())
+        self.refused: dict[Any, Refusal] = {}
+        self.target = Target(
+            self.backend, level, table, options.allow_fp16, self._may_use_android_cpu(), self.refused
+        )
         self.cache = (
             None if options.cache_dir is None else Serialization(os.path.expanduser(options.cache_dir))
         )

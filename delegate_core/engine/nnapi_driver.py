@@ -8,10 +8,9 @@ import nnapi_py
 from nnapi_py import DriverError, Runtime
 from nnapi_py.spec import Array
 
-from ..mapping.refusal import Kind
+from ..mapping.refusal import Kind, Refusal
 from .driver import Driver, Offer
 from .options import NnapiOptions
-from .report import Refusal
 
 if TYPE_CHECKING:
     from nnapi_py import Binding, Compilation

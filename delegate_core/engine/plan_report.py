@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from nnapi_py.spec import make
-
 from ..graph.codes import NUMPY_TYPES
 from ..graph.model import Subgraph, Tensor
-from ..mapping.refusal import Kind
+from ..mapping.refusal import Kind, Refusal
 from .planner import Planner
-from .report import NodeReport, PartitionReport, Refusal, SubgraphReport
+from .report import NodeReport, PartitionReport, SubgraphReport
 
 _LEFT_OVER = Refusal(
     Kind.NEEDED_ON_CPU, "its result is a constant that the CPU needs, or that joins no partition"
@@ -33,7 +31,7 @@ def describe(planner: Planner) -> SubgraphReport:
             for step in fragments[index].steps:
                 operations.append(name_of(step.code))
         fields = index, node.op, name, place, refusal, tuple(operations), index in decoding
-        nodes.append(make(NodeReport, fields))
+        nodes.append(NodeReport(*fields))
 
     partitions = []
     for partition, compiler in planner.partitions.items():

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 
 from ..framework import FP16GraphPartitionHelper, Partition
 from ..graph.model import Subgraph
-from ..mapping.refusal import Kind
+from ..mapping.refusal import Kind, Refusal
 from .compiler import Compiler
 from .driver import Driver
-from .report import Refusal
 from .translation import Translation
 from .variables import STATE_OPS
 

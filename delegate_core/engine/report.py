@@ -6,26 +6,11 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..mapping.refusal import Kind
+from ..graph.text import printable
+from ..mapping.refusal import Refusal
 
 #: How many of a partition's latest timings are kept.
 TIMINGS_KEPT = 10_000
-
-
-def printable(text: str) -> str:
-    """`text` with control characters escaped, so that a name from a model can't drive a terminal."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-class Refusal(NamedTuple):
-    """Why a node stays on the CPU, and what would help."""
-
-    kind: Kind
-    reason: str
-    hint: str = ""
-
-    def __str__(self) -> str:
-        return printable(f"{self.reason} (would help: {self.hint})" if self.hint else self.reason)
 
 
 class NodeReport(NamedTuple):

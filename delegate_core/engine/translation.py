@@ -11,11 +11,11 @@ from nnapi_py.spec import Shape
 from ..graph.model import Subgraph
 from ..mapping.fragment import EMPTY, Fragment, Slot
 from ..mapping.link import OperandMapping, Segment
-from ..mapping.mapper import Mapper, Owned, Target
-from ..mapping.refusal import Kind, Unsupported
+from ..mapping.mapper import Mapper, Owned
+from ..mapping.refusal import Kind, Refusal, Unsupported
 from ..mapping.registry import Mappings
+from ..mapping.target import Target
 from ..rewrites import resolve
-from .report import Refusal
 
 
 class Translation:
@@ -66,6 +66,8 @@ class Translation:
         mapper = self.mapper
         if index in self.chains:
             self.unchain(index)
+        elif any(mapper.target.refusal(s.code, s.inputs, s.outputs) for s in self.fragments[index].steps):
+            self._map_node(index)
         elif index in self._common or len(mapper.mappings.find(self.op(index), mapper.target.backend)) < 2:
             self.refuse(index, refusal)
         else:

@@ -13,13 +13,13 @@ from nnapi_py.spec import Array, Shape
 
 from ..framework import Partition
 from ..mapping.fragment import Slot
-from ..mapping.refusal import Kind, Unsupported
+from ..mapping.refusal import Kind, Refusal, Unsupported
 from ..runtimes import MissingRuntimeError
 from .compiler import Compiler, Piece
 from .cpu_program import CpuProgram
 from .open_axes import lacks_elements
 from .program import Program
-from .report import PartitionReport, Refusal
+from .report import PartitionReport
 from .translation import Translation
 
 if TYPE_CHECKING:

@@ -135,7 +135,7 @@ class Variables:
         if not uses.values:
             return
         first = uses.values[0]
-        if any(value[:4] != first[:4] for value in uses.values):
+        if any(value.storage != first.storage for value in uses.values):
             self.hand_back(f"{name} is used with different types, shapes or quantisation")
         elif not self.returnable and any(-1 in (value.signature or ()) for value in uses.values):
             self.hand_back(f"{name} may change its shape")

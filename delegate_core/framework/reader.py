@@ -20,7 +20,7 @@ from delegate_core.graph.memory import read_bytes, read_elements, read_ints, rea
 from delegate_core.graph.model import Channels, Node, SparseDimension, Sparsity, Subgraph, Tensor
 from delegate_core.graph.options import default_options, options_from_c
 from delegate_core.graph.sparsity import stored_count
-from nnapi_py.spec import Array, make
+from nnapi_py.spec import Array
 
 _AFFINE = 1  # TfLiteQuantizationType
 _DENSE = 0  # TfLiteDimensionType
@@ -85,7 +85,7 @@ def _read_nodes(context: Any, count: int) -> tuple[Node, ...]:
             options = options_from_c(op, version, node.builtin_data)
         inputs, outputs = read_ints(node.inputs), read_ints(node.outputs)
         intermediates = read_ints(node.intermediates)
-        nodes.append(make(Node, (op, inputs, outputs, options, version, custom, intermediates)))
+        nodes.append(Node(op, inputs, outputs, options, version, custom, intermediates))
     return tuple(nodes)
 
 
@@ -115,8 +115,7 @@ def _read_tensors(
                 data = ndarray(stored, NUMPY_TYPES[dtype], memory, offset)
         text = name.decode("utf-8", "replace") if name else ""
         signature = (axes and read_ints(axes)) or None
-        fields = dtype, shape, scale, zero, data, channels, text, signature, variable, sparsity, False
-        tensors.append(make(Tensor, fields))
+        tensors.append(Tensor(dtype, shape, scale, zero, data, channels, text, signature, variable, sparsity))
     return tuple(tensors)
 
 
@@ -130,7 +129,7 @@ def _read_channels(address: int, rank: int) -> Channels | None:
     if not zeros.startswith(stored := read_elements(zero_points_at)):
         # Where all are the same, newer runtimes store only one.
         zero_points = np.broadcast_to(np.frombuffer(stored, np.int32).astype(np.int64), count)
-    return make(Channels, (scales, zero_points, 0 if rank == 1 else axis))
+    return Channels(scales, zero_points, 0 if rank == 1 else axis)
 
 
 @functools.lru_cache(maxsize=256)

@@ -69,6 +69,11 @@ class Tensor(NamedTuple):
         return math.prod(self.shape)
 
     @property
+    def storage(self) -> tuple[str, Shape, float, int]:
+        """The type, shape, scale and zero point. Tensors that agree in these give bytes the same meaning."""
+        return self.dtype, self.shape, self.scale, self.zero_point
+
+    @property
     def quantized(self) -> bool:
         return self.scale > 0 or self.channels is not None
 

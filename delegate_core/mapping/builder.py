@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from nnapi_py.codes import MAX_COPIED_VALUE_SIZE, Activation, Op, OperandCode, Padding
-from nnapi_py.spec import Array, Extension, Operand, Shape, make
+from nnapi_py.spec import Array, Extension, Operand, Shape
 from nnapi_py.table import Violation
 
 from ..graph.codes import dtype_name
@@ -130,6 +130,8 @@ class Builder:
                 f"and the target has {self.level}",
                 f"feature level {level}",
             )
+        if refusal := mapper.target.refusal(code, operands, results):
+            raise Unsupported(*refusal)
         tensors: list[Tensor] = []
         for position, result in enumerate(results):
             shape = result.shape
@@ -141,8 +143,7 @@ class Builder:
                 )
             if position < len(like):
                 model = like[position]
-                dtype, scale, zero = model.dtype, model.scale, model.zero_point
-                tensor = make(Tensor, (dtype, shape, scale, zero, None, None, "", None, False, None, False))
+                tensor = Tensor(model.dtype, shape, model.scale, model.zero_point)
                 if shape == models[position].shape and model.data is None and model.channels is None:
                     mapper.checked.add(id(models[position]))
             else:
@@ -150,7 +151,7 @@ class Builder:
             known[id(tensor)] = result
             tensors.append(tensor)
         mapper.met += tensors
-        self.steps.append(make(Step, (code, operands, results, shared)))
+        self.steps.append(Step(code, operands, results, shared))
         return tensors
 
     def named(self, code: int | Extension, like: Sequence[Tensor] = (), /, **inputs: Any) -> list[Tensor]:
@@ -281,7 +282,7 @@ class Builder:
 
     def write(self, slot: Slot, wanted: Tensor, result: Tensor) -> None:
         """Make `result` the value of a slot that holds a tensor like `wanted`."""
-        self.writes.append(make(Port, (slot, wanted, self._conformed(result, wanted)[1])))
+        self.writes.append(Port(slot, wanted, self._conformed(result, wanted)[1]))
 
     def update(self, state: Tensor, result: Tensor) -> None:
         """Make `result` the value that a variable input has from here on, and in the next invocation."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from nnapi_py.codes import Op
-from nnapi_py.spec import SCALAR_TYPES, ModelSpec, Operand, Operation, make
+from nnapi_py.spec import SCALAR_TYPES, ModelSpec, Operand, Operation
 
 from .fragment import EMPTY, Fragment, Port, Slot, Step
 from .operands import tensor_of
@@ -95,7 +95,7 @@ class OperandMapping:
         code, given, results, shared = step
         numbers, operands = self._numbers, self.spec.operands
         if shared:
-            key = code, self.numbers(given[:1]), results[0][:4]
+            key = code, self.numbers(given[:1]), results[0].storage
             first = self._shared.setdefault(key, results)
             if first is not results:
                 for value, same in zip(results, first):
@@ -106,7 +106,7 @@ class OperandMapping:
             numbers[id(value)] = number = len(operands)
             outputs.append(number)
             operands.append(value)
-        self.spec.operations.append(make(Operation, (code, inputs, tuple(outputs))))
+        self.spec.operations.append(Operation(code, inputs, tuple(outputs)))
         self.owners.append(node)
 
     def finish(self, wanted: Iterable[Slot], *, called: bool = False) -> Segment:

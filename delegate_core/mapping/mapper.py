@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping as MappingType
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from nnapi_py.spec import Operand, make
+from nnapi_py.spec import Operand
 
 from ..graph.model import ABSENT, Node, Subgraph, Tensor
 from .builder import Builder
@@ -15,24 +15,10 @@ from .fragment import Fragment, Port, Variable
 from .node_options import options_for
 from .refusal import Kind, Unsupported
 from .registry import Mapping, Mappings, Rewrite
-
-if TYPE_CHECKING:
-    from nnapi_py.table import OperationTable
+from .target import Target
 
 #: NNAPI stands in for these with a type that computes differently, unless they are quantised.
 _PLAIN_INTEGERS = frozenset({"int8", "uint8", "int16", "uint16", "int64"})
-
-
-class Target(NamedTuple):
-    """What mappings emit for."""
-
-    backend: str
-    level: int
-    table: OperationTable
-    #: Whether float32 may be computed in float16.
-    relaxed: bool = False
-    #: Whether Android's own CPU kernels may run the operations, so that their known faults matter.
-    android_cpu: bool = False
 
 
 class Owned(NamedTuple):
@@ -175,8 +161,8 @@ class Mapper:
         reads = []
         for slot, tensor in builder.reads:
             if operand := self.operands.get(id(tensor)):
-                reads.append(make(Port, (slot, tensor, operand)))
-        return make(Fragment, (builder.steps, reads, builder.writes, builder.calls))
+                reads.append(Port(slot, tensor, operand))
+        return Fragment(builder.steps, reads, builder.writes, builder.calls)
 
 
 def _as_list(results: Tensor | Sequence[Tensor] | None) -> list[Tensor]:

@@ -16,7 +16,7 @@ import math
 import numpy as np
 
 from nnapi_py.codes import OperandCode
-from nnapi_py.spec import DTYPES, MAX_OPERAND_BYTES, Array, ChannelScales, Operand, Shape, make
+from nnapi_py.spec import DTYPES, MAX_OPERAND_BYTES, Array, ChannelScales, Operand, Shape
 
 from ..graph.codes import dtype_name
 from ..graph.model import Tensor
@@ -77,15 +77,15 @@ def operand_of(tensor: Tensor, level: int) -> Operand:
         if dtype == "int64" and data is not None:
             data = _narrow_constant(data, name)
         # Only a bias keeps its scale.
-        return make(Operand, (code, shape, scale if dtype == "int32" else 0.0, 0, data, None, name))
+        return Operand(code, shape, scale if dtype == "int32" else 0.0, 0, data, None, name)
     if channels is not None:
         if dtype != "int8" or len(tensor.shape) > MAX_RANK or np.count_nonzero(channels.zero_points):
             raise Unsupported(
                 Kind.UNSUPPORTED_QUANTIZATION_TYPE,
                 f"{name!r} is quantised per channel, but is not symmetric int8",
             )
-        scales = make(ChannelScales, (channels.scales, channels.axis))
-        return make(Operand, (_PER_CHANNEL, shape, 0.0, 0, data, scales, name))
+        scales = ChannelScales(channels.scales, channels.axis)
+        return Operand(_PER_CHANNEL, shape, 0.0, 0, data, scales, name)
     low, high = _ZERO_POINTS[dtype]
     if not low <= zero_point <= high:
         raise Unsupported(
@@ -94,7 +94,7 @@ def operand_of(tensor: Tensor, level: int) -> Operand:
     if dtype == "int8" and level < SIGNED_LEVEL:
         code, zero_point = OperandCode.TENSOR_QUANT8_ASYMM, zero_point + 128
         data = None if data is None else data.view(np.uint8) ^ np.uint8(128)
-    return make(Operand, (code, shape, scale or 1.0, zero_point, data, None, name))
+    return Operand(code, shape, scale or 1.0, zero_point, data, None, name)
 
 
 def tensor_of(operand: Operand) -> Tensor:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+from ..graph.text import printable
 
 T = TypeVar("T")
 
@@ -39,6 +41,17 @@ class Kind(IntEnum):
     PARTITION_LIMIT = 103
     #: The node only prepares constants or moves state for nodes that run on the CPU.
     NEEDED_ON_CPU = 104
+
+
+class Refusal(NamedTuple):
+    """Why a node stays on the CPU, and what would help."""
+
+    kind: Kind
+    reason: str
+    hint: str = ""
+
+    def __str__(self) -> str:
+        return printable(f"{self.reason} (would help: {self.hint})" if self.hint else self.reason)
 
 
 class Unsupported(Exception):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from nnapi_py.spec import Shape, make
+from nnapi_py.spec import Shape
 
 from ..graph.limits import MAX_ELEMENTS, MAX_NESTING, MAX_RANK
 from ..graph.model import ABSENT, Node, Subgraph, Tensor
@@ -231,5 +231,5 @@ class _Pass:
         if values is None:
             return False
         for index, output, value in zip(node.outputs, outputs, values):
-            tensors[index] = make(Tensor, (*output[:4], value, *output[5:]))
+            tensors[index] = output._replace(data=value)
         return True

@@ -92,10 +92,10 @@ def _representations(segment: Segment) -> Iterator[tuple[Any, ...]]:
     """For each operand that stands for a tensor: which one, and in what form."""
     operands = segment.spec.operands
     for port in segment.inputs:
-        yield f"the input {port.tensor.name!r}", port.slot, port.operand[:4]
+        yield f"the input {port.tensor.name!r}", port.slot, port.operand.storage
     for operand in operands:
         if operand.name and isinstance(operand.value, np.ndarray):
-            yield f"the constant {operand.name!r}", operand[:4], operand.value.tobytes()
+            yield f"the constant {operand.name!r}", operand.storage, operand.value.tobytes()
     for code, inputs, outputs in segment.spec.operations:
         if code == Op.RESHAPE:
             yield (f"operand {inputs[0]} in shape {list(operands[outputs[0]].shape)}",)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..engine.delegates import DriverDelegate, NnapiDelegate
-from ..engine.report import NodeReport, Refusal, Report, SubgraphReport
+from ..engine.report import NodeReport, Report, SubgraphReport
 from ..graph import ModelFile, Subgraph
 from ..graph.model_file import Source
+from ..mapping.refusal import Refusal
 from .workload import Entry
 
 

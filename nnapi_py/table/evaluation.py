@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 
-from ..spec import OMITTED, SCALAR_TYPES, Operand, Shape, make
+from ..spec import OMITTED, SCALAR_TYPES, Operand, Shape
 from .call import Call, Check, Undecided
 from .checks import ZERO_POINTS, check_complete, check_declaration, check_operand
 from .constraints import required_quantization
@@ -70,7 +70,7 @@ def infer(
     call, ranked = _prepared(match, inputs, (), False)
     outputs = [] if like else _default_outputs(call)
     for y in like:
-        outputs.append(make(Operand, (y.type, (), y.scale, y.zero_point, None, y.channels, "")))
+        outputs.append(Operand(y.type, (), y.scale, y.zero_point, channels=y.channels))
     call.outputs = outputs
     _apply(match.rules_at_compute, call)
     level = _level(call, definition.level, match.level)
@@ -78,7 +78,7 @@ def infer(
         level = _level(call, definition.driver_level, level)
     for index, shape in enumerate(_shapes(call) if ranked else [()] * len(outputs)):
         code, _, scale, zero_point, _, channels, _ = outputs[index]
-        outputs[index] = output = make(Operand, (code, shape, scale, zero_point, None, channels, ""))
+        outputs[index] = output = Operand(code, shape, scale, zero_point, channels=channels)
         if level < DYNAMIC_SHAPES_LEVEL and (not shape or 0 in shape):
             level = DYNAMIC_SHAPES_LEVEL
         try:

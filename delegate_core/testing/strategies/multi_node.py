@@ -63,7 +63,7 @@ class GraphDraft(Draft):
         return x
 
     def partner(self, tensor: Tensor, constant: int = 30) -> Tensor:
-        fitting = [x for x in self.available if x[:4] == tensor[:4]]
+        fitting = [x for x in self.available if x.storage == tensor.storage]
         if fitting and not self.chance(25):
             return self.pick(*fitting)
         if self.fp16 and tensor.dtype == "float32":  # later nodes may share these weights, on either side

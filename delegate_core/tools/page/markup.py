@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from html import escape
 
-from ...engine.report import printable
+from ...graph.text import printable
 
 
 class Markup(str):

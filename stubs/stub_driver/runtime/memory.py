@@ -69,7 +69,7 @@ class Memory(Handle):
             raise Rejected("BAD_DATA", "nothing has been written to the source memory")
         if self.size != target.size:
             raise Rejected("BAD_DATA", f"the source has {self.size} bytes, and the destination {target.size}")
-        if self.operand and target.operand and self.operand[:4] != target.operand[:4]:
+        if self.operand and target.operand and self.operand.storage != target.operand.storage:
             raise Rejected("BAD_DATA", "the memories hold tensors of different shapes, types or quantisation")
         target.region(0, self.size, writing=True)[:] = self.region(0, self.size)
         target.note_write(True)

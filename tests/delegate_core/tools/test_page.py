@@ -6,8 +6,8 @@ from html.parser import HTMLParser
 import pytest
 
 import stub_driver
-from delegate_core.engine.report import printable
 from delegate_core.graph import GraphBuilder
+from delegate_core.graph.text import printable
 from support.commands import HOSTILE_NAMES, demo, hostile_model, on_stub, saved
 
 
