@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
     from nnapi_py.table import Definition
+
+    from .patterns import Pattern
+    from .target import Target
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,10 +32,54 @@ class Mapping(NamedTuple):
 
 
 class Rewrite(NamedTuple):
-    """A function that maps a chain of nodes together."""
+    """A function that maps the nodes of a pattern together, with what `Mappings.rewrite` was told."""
 
-    ops: tuple[str, ...]
+    pattern: Pattern
     function: Callable[..., Any]
+    name: str
+    #: The names under which the pattern captures tensors that come from outside it.
+    inputs: frozenset[str] = frozenset()
+    where: Callable[..., Any] | None = None
+    when: Callable[[Target], Any] | None = None
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        """Every op that a match may contain."""
+        return self.pattern.ops
+
+    def arguments(self, captured: dict[str, Any]) -> dict[str, Any]:
+        """The function's keyword arguments, from what a match captured."""
+        return _arguments(self.function, 1, captured)
+
+    def accepts(self, captured: dict[str, Any]) -> bool:
+        """Whether what a match captured meets the condition `where`."""
+        return self.where is None or bool(self.where(**_arguments(self.where, 0, captured)))
+
+
+@lru_cache(maxsize=256)
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())
+
+
+def _arguments(function: Callable[..., Any], skip: int, captured: dict[str, Any]) -> dict[str, Any]:
+    """The captures that a function takes after `skip` parameters. A missing one is its default, or None."""
+    arguments: dict[str, Any] = {}
+    for p in _parameters(function)[skip:]:
+        if p.kind is p.VAR_KEYWORD:
+            return arguments | captured
+        arguments[p.name] = captured.get(p.name, None if p.default is p.empty else p.default)
+    return arguments
+
+
+def _check_parameters(function: Callable[..., Any], skip: int, names: frozenset[str]) -> None:
+    for p in _parameters(function)[skip:]:
+        if p.name not in names and p.kind is not p.VAR_KEYWORD and p.default is p.empty:
+            known = ", ".join(sorted(names)) or "nothing"
+            raise TypeError(f"{_name(function)} takes {p.name}, but its pattern captures {known}")
+
+
+def _name(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", type(function).__name__)
 
 
 class Mappings:
@@ -42,11 +90,13 @@ class Mappings:
         self.rewrites: list[Rewrite] = []
         self.shape_rules: dict[str, Callable[..., Any]] = {}
         self.operations: list[Definition] = []
+        self._builtin_rewrites: tuple[Rewrite, ...] = ()
         if builtin:
             from .ops import FAMILIES  # the families import this module
 
             for family in FAMILIES:
                 self.update(family)
+            self._builtin_rewrites = tuple(self.rewrites)
 
     def maps(
         self,
@@ -92,18 +142,45 @@ class Mappings:
             raise TypeError('maps() takes op names, as in @mappings.maps("SQUARE")')
         return register
 
-    def rewrite(self, *ops: str) -> Callable[[F], F]:
-        """Register the decorated function for chains of these ops in which each feeds only the next.
+    def rewrite(
+        self,
+        *pattern: Pattern | str,
+        where: Callable[..., Any] | None = None,
+        when: Callable[[Target], Any] | None = None,
+    ) -> Callable[[F], F]:
+        """Register the decorated function for the nodes that match a pattern, ahead of earlier rewrites.
 
-        It takes a `Builder` and the chain's nodes, reads inputs with `builder.tensor(index)`, and returns the
-        last node's output. If it raises `Unsupported`, the nodes are mapped one by one.
+        It takes a `Builder` of the last node and, by name, what the pattern captures. It returns the last
+        node's output. If it raises `Unsupported`, the nodes are mapped one by one and the report says why.
+
+        In place of a pattern, op names describe a chain of nodes in which each feeds only the next. The
+        function then takes the nodes themselves, and reads their inputs with `builder.tensor(index)`.
+
+        where: a condition on the captures, which it takes by name. Nodes that fail it are no match.
+        when: a condition on the `Target`, as in `lambda target: target.backend == "neuron"`.
         """
+        from .patterns import Chain, Pattern, leaf_names  # which needs this module, to decode options
 
         def register(function: F) -> F:
-            self.rewrites.append(Rewrite(ops, function))
+            if not isinstance(whole, Chain):
+                _check_parameters(function, 1, whole.names)
+            self.rewrites.append(Rewrite(whole, function, _name(function), leaf_names(whole), where, when))
             return function
 
+        names = tuple(name for name in pattern if isinstance(name, str))
+        if names and names == pattern and where is None:
+            whole: Pattern = Chain(names)
+        elif len(pattern) == 1 and isinstance(pattern[0], Pattern) and pattern[0].roots:
+            whole = pattern[0]
+        else:
+            raise TypeError("rewrite() takes one pattern, or else op names and no `where`")
+        if where is not None:
+            _check_parameters(where, 0, whole.names)
         return register
+
+    def rewrites_for(self, target: Target) -> list[Rewrite]:
+        """The rewrites that apply to a target."""
+        return [rewrite for rewrite in self.rewrites if rewrite.when is None or rewrite.when(target)]
 
     def add_operation(self, definition: Definition) -> None:
         """Let mappings emit a vendor operation."""
@@ -140,3 +217,5 @@ class Mappings:
             self._mappings.pop((op, "nnapi"), None)
             self._mappings.pop((op, "neuron"), None)
         self._mappings[op, backend] = mapping
+        if self._builtin_rewrites:  # one of them would take nodes away from the new mapping
+            self.rewrites = [r for r in self.rewrites if op not in r.ops or r not in self._builtin_rewrites]
