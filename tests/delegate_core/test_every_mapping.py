@@ -23,6 +23,19 @@ SETTINGS = {
 }
 #: If a few examples are mostly refused, this many decide.
 SAMPLE = 80
+#: The lowest feature level that takes a fair share of an op's examples. It is 1 for the ops not listed.
+LOWEST_LEVELS = {
+    op: level
+    for level, ops in {
+        2: "BIDIRECTIONAL_SEQUENCE_LSTM FLOOR_DIV FLOOR_MOD LSTM UNIDIRECTIONAL_SEQUENCE_LSTM",
+        3: """ARG_MAX ARG_MIN COS ELU EQUAL EXP GREATER GREATER_EQUAL LESS LESS_EQUAL LOG LOGICAL_AND
+            LOGICAL_NOT LOGICAL_OR LOG_SOFTMAX MATRIX_DIAG MATRIX_SET_DIAG MAXIMUM MINIMUM NOT_EQUAL ONE_HOT
+            POW REDUCE_ALL REDUCE_ANY RSQRT SELECT SELECT_V2 SIN SQRT TOPK_V2""",
+        4: "BROADCAST_ARGS IF RANK",
+    }.items()
+    for op in ops.split()
+}
+FAIR_SHARE = 0.2
 
 
 def search(op, examples, **options):
@@ -37,8 +50,13 @@ def search(op, examples, **options):
     return summary
 
 
+def share_taken(summary):
+    return summary.accepted / (summary.accepted + summary.refused)
+
+
 def test_every_mapping_has_a_strategy():
     assert not set(MAPPED) - set(OPS)
+    assert not set(LOWEST_LEVELS) - set(MAPPED)
 
 
 @pytest.mark.parametrize("op", MAPPED)
@@ -51,9 +69,15 @@ def test_mapping_agrees_with_the_cpu_and_takes_most_examples(op):
 
 
 @pytest.mark.parametrize("op", MAPPED)
-def test_mapping_agrees_at_older_feature_levels(op):
-    for level in range(1, 8) if "NNAPI_EXAMPLES" in os.environ else (1, 3, 4):
-        summary = search(op, EXAMPLES // 2, feature_level=level, seed=SETTINGS["seed"] + level)
+def test_mapping_agrees_at_older_feature_levels_and_is_taken_from_its_lowest(op):
+    lowest = LOWEST_LEVELS.get(op, 1)
+    for level in range(1, 8) if "NNAPI_EXAMPLES" in os.environ else sorted({1, 3, 4, lowest}):
+        options = {"feature_level": level, "seed": SETTINGS["seed"] + level}
+        summary = search(op, EXAMPLES // 2, **options)
+        if level >= lowest:
+            if share_taken(summary) < FAIR_SHARE and EXAMPLES // 2 < SAMPLE:
+                summary = search(op, SAMPLE, **options)
+            assert share_taken(summary) >= FAIR_SHARE, f"at feature level {level}, {summary}"
         assert Kind.UNSUPPORTED_BY_DEVICE not in {kind for kind, _ in summary.refusals}, summary
 
 
