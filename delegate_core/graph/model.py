@@ -59,6 +59,8 @@ class Tensor(NamedTuple):
     sparsity: Sparsity | None = None
     #: The shape depends on values computed at run time, so `shape` is only a placeholder.
     dynamic: bool = False
+    #: The least and the greatest value of a run-time tensor of whole numbers, where `resolve` can prove them.
+    bounds: tuple[int, int] | None = None
 
     @property
     def rank(self) -> int:

@@ -53,7 +53,7 @@ def operand_shape(shape: Shape) -> Shape:
 
 def operand_of(tensor: Tensor, level: int) -> Operand:
     """The operand that represents `tensor` at a feature level."""
-    dtype, shape, scale, zero_point, data, channels, name, _, _, sparsity, dynamic = tensor
+    dtype, shape, scale, zero_point, data, channels, name, _, _, sparsity, dynamic, *_ = tensor
     if dynamic:
         raise Unsupported(
             Kind.INPUT_TENSOR_SHOULD_HAVE_CONSTANT_SHAPE,
