@@ -15,6 +15,7 @@ from numpy import frombuffer, ndarray
 from delegate_core.framework import abi
 from delegate_core.framework.abi import ffi
 from delegate_core.framework.weights import Weights, hold_weights
+from delegate_core.graph.blocks import StoredBlocks, with_blocks
 from delegate_core.graph.codes import BUILTIN_CODES, CUSTOM, NEVER_QUANTIZED, NUMPY_TYPES, builtin_name
 from delegate_core.graph.memory import read_bytes, read_elements, read_ints, read_strings, read_struct
 from delegate_core.graph.model import Channels, Node, SparseDimension, Sparsity, Subgraph, Tensor
@@ -22,7 +23,7 @@ from delegate_core.graph.options import default_options, options_from_c
 from delegate_core.graph.sparsity import stored_count
 from nnapi_py.spec import Array
 
-_AFFINE = 1  # TfLiteQuantizationType
+_BLOCKWISE = 2  # TfLiteQuantizationType
 _DENSE = 0  # TfLiteDimensionType
 _FLOAT32 = NUMPY_TYPES["float32"]
 _DELEGATE = BUILTIN_CODES["DELEGATE"]
@@ -45,6 +46,7 @@ _TENSOR = _layout(
 )
 _NAME_OFFSET = ffi.offsetof("TfLiteTensor", "name")
 _CHANNELS = _layout("TfLiteAffineQuantization", "scale zero_point quantized_dimension")
+_BLOCKS = struct.Struct("3i")  # the start of TfLiteBlockwiseQuantization
 
 
 def read_subgraph(context: Any, source: Any) -> tuple[Subgraph, Weights, tuple[int, ...]]:
@@ -93,13 +95,16 @@ def _read_tensors(
     rows: list[tuple[Any, ...]], names: list[bytes | None], held: Weights
 ) -> tuple[Tensor, ...]:
     weights, start, end = held.data.data, held.start, held.start + len(held.data)
-    tensors = []
+    tensors: list[Tensor] = []
+    blocks: dict[int, StoredBlocks] = {}
     for row, name in zip(rows, names):
         code, at, dims, scale, zero, kind, size, _, variable, scheme, params, sparse, axes = row
         dtype, shape = abi.type_name(code), read_ints(dims)
         data = channels = None
         sparsity = _read_sparsity(sparse) if sparse else None
-        if scheme > _AFFINE:
+        if scheme == _BLOCKWISE:
+            blocks[len(tensors)] = read_struct(_BLOCKS, params)
+        elif scheme > _BLOCKWISE:
             dtype = f"specially_quantized_{dtype}"
         elif dtype in NEVER_QUANTIZED:
             scale, zero = 0.0, 0
@@ -116,7 +121,7 @@ def _read_tensors(
         text = name.decode("utf-8", "replace") if name else ""
         signature = (axes and read_ints(axes)) or None
         tensors.append(Tensor(dtype, shape, scale, zero, data, channels, text, signature, variable, sparsity))
-    return tuple(tensors)
+    return with_blocks(tensors, blocks)
 
 
 def _read_channels(address: int, rank: int) -> Channels | None:

@@ -4,12 +4,24 @@ from .builder import GraphBuilder
 from .compare import difference, same_graph
 from .extraction import boundary, extract
 from .limits import ModelError
-from .model import ABSENT, Channels, Graph, Node, Signature, SparseDimension, Sparsity, Subgraph, Tensor
+from .model import (
+    ABSENT,
+    Blocks,
+    Channels,
+    Graph,
+    Node,
+    Signature,
+    SparseDimension,
+    Sparsity,
+    Subgraph,
+    Tensor,
+)
 from .model_file import ModelFile, read
 from .writer import write
 
 __all__ = [
     "ABSENT",
+    "Blocks",
     "Channels",
     "Graph",
     "GraphBuilder",

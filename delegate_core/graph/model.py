@@ -21,6 +21,17 @@ class Channels(NamedTuple):
     axis: int = 0
 
 
+class Blocks(NamedTuple):
+    """Block-wise quantisation of a matrix: each run of `size` elements in a row has its own scale.
+
+    `scales`, usually float16, has the shape (rows, columns // size). So has `zero_points`, or None for zeros.
+    """
+
+    scales: Array
+    zero_points: Array | None
+    size: int
+
+
 class SparseDimension(NamedTuple):
     """One level of a sparse tensor: dense with a size, or compressed, with `segments` and `indices` (CSR)."""
 
@@ -40,9 +51,9 @@ class Sparsity(NamedTuple):
 class Tensor(NamedTuple):
     """One tensor. `dtype` is TFLite's type name in lower case, as in numpy where numpy has the type.
 
-    A quantised tensor has either a `scale` above 0 or `channels`. A constant has `data`, of its shape and
+    A quantised tensor has a `scale` above 0, `channels` or `blocks`. A constant has `data`, of its shape and
     dtype. The exceptions hold what the file stores, flat: a sparse constant has only its stored elements,
-    and a type that numpy lacks (string, int4) has bytes as uint8.
+    and a type that numpy lacks (string, int4, int2) has bytes as uint8.
     """
 
     dtype: str
@@ -61,6 +72,7 @@ class Tensor(NamedTuple):
     dynamic: bool = False
     #: The least and the greatest value of a run-time tensor of whole numbers, where `resolve` can prove them.
     bounds: tuple[int, int] | None = None
+    blocks: Blocks | None = None
 
     @property
     def rank(self) -> int:
@@ -77,7 +89,7 @@ class Tensor(NamedTuple):
 
     @property
     def quantized(self) -> bool:
-        return self.scale > 0 or self.channels is not None
+        return self.scale > 0 or self.channels is not None or self.blocks is not None
 
 
 class Node(NamedTuple):

@@ -14,6 +14,7 @@ import numpy as np
 from nnapi_py.spec import Array, Shape
 
 from . import schema
+from .blocks import StoredBlocks, with_blocks
 from .checks import check_graph
 from .codes import CUSTOM, FILE_TYPES, NEVER_QUANTIZED, NUMPY_TYPES, PACKED_BITS, builtin_name
 from .collector import collecting_rarely
@@ -113,8 +114,10 @@ class _Reader(FlatReader):
 
     def _subgraph(self, position: int) -> Subgraph:
         tensors, inputs, outputs, nodes, name, _ = self.table(position, schema.SUBGRAPH)
+        read = self._each("tensor", tensors, self._tensor)
+        stored = {index: blocks for index, (_, blocks) in enumerate(read) if blocks}
         return Subgraph(
-            self._each("tensor", tensors, self._tensor),
+            with_blocks([tensor for tensor, _ in read], stored),
             self._each("node", nodes, self._node),
             self.numbers(inputs),
             self.numbers(outputs),
@@ -134,15 +137,20 @@ class _Reader(FlatReader):
         options = read_options(self, op, version, ((type_1, table_1), (type_2, table_2)))
         return Node(op, inputs, outputs, options, version, None, inner)
 
-    def _tensor(self, position: int) -> Tensor:
+    def _tensor(self, position: int) -> tuple[Tensor, StoredBlocks | None]:
         fields = self.table(position, schema.TENSOR)
         shape, code, buffer, name, quantization, variable, sparse, signature, _, _, external, _ = fields
         shape = self._shape(shape)
         dtype = FILE_TYPES[code] if code < len(FILE_TYPES) else f"type_{code}"
-        scale, zero_point, channels = 0.0, 0, None
+        scale, zero_point, channels, blocks = 0.0, 0, None, None
         if quantization:
-            _, _, scales, zero_points, details, _, axis, _ = self.table(quantization, schema.QUANTIZATION)
-            if details:
+            _, _, scales, zero_points, scheme, details, axis, _ = self.table(
+                quantization, schema.QUANTIZATION
+            )
+            if scheme == schema.BLOCKWISE_DETAILS and details:
+                scales_index, zero_points_index, size, _ = self.table(details, schema.BLOCKWISE)
+                blocks = scales_index, zero_points_index, size
+            elif scheme:
                 dtype = f"specially_quantized_{dtype}"
             elif scales:
                 stated = self._quantization(scales, zero_points, axis, shape)
@@ -158,9 +166,10 @@ class _Reader(FlatReader):
         if sparsity and data is None and not count:
             data = np.empty(0, NUMPY_TYPES.get(dtype, np.uint8))
         signature = self.numbers(signature) or None
-        return Tensor(
+        tensor = Tensor(
             dtype, shape, scale, zero_point, data, channels, self.text(name), signature, variable, sparsity
         )
+        return tensor, blocks
 
     def _shape(self, position: int) -> Shape:
         shape = self.numbers(position)

@@ -36,6 +36,7 @@ TENSOR = _table(
     "variant_tensors external_buffer:I"
 )
 QUANTIZATION = _table("min max scale zero_point details_type:B details quantized_dimension:i")
+BLOCKWISE = _table("scales:i zero_points:i block_size:i")
 SPARSITY = _table("traversal_order block_map dim_metadata")
 DIMENSION = _table(
     "format:b dense_size:i array_segments_type:B array_segments array_indices_type:B array_indices"
@@ -49,6 +50,9 @@ OPERATOR = _table(
 SIGNATURE = _table("inputs outputs signature_key deprecated_tag subgraph_index:I")
 TENSOR_MAP = _table("name tensor_index:I")
 EMPTY = _table("")
+
+#: The code of BLOCKWISE in the union of quantisation details.
+BLOCKWISE_DETAILS = 2
 
 #: The element type of a sparse index vector, by its code in the union.
 INDEX_TYPES: dict[int, np.dtype[Any]] = {1: np.dtype(np.int32), 2: np.dtype(np.uint16), 3: np.dtype(np.uint8)}

@@ -9,6 +9,7 @@ import numpy as np
 from nnapi_py.spec import Array
 
 from . import schema
+from .blocks import StoredBlocks, store_blocks
 from .codes import CUSTOM, FILE_TYPES, NUMPY_TYPES, builtin_code
 from .flat_writer import FlatWriter
 from .model import Graph, Node, Signature, SparseDimension, Sparsity, Subgraph, Tensor
@@ -32,11 +33,14 @@ class _Writer(FlatWriter):
         self._codes: dict[tuple[str, int, bool], int] = {}
 
     def model(self, graph: Graph) -> bytes:
+        stored = [store_blocks(subgraph.tensors) for subgraph in graph.subgraphs]
         # The weights lie apart from the structure, so that reading that maps few pages.
-        for tensor in (tensor for subgraph in graph.subgraphs for tensor in subgraph.tensors):
+        for tensor in (tensor for tensors, _ in stored for tensor in tensors):
             if tensor.data is not None:
                 self._add_buffer(tensor, tensor.data)
-        subgraphs = self.tables([self._subgraph(subgraph) for subgraph in graph.subgraphs])
+        subgraphs = self.tables(
+            [self._subgraph(each, *parts) for each, parts in zip(graph.subgraphs, stored)]
+        )
         codes = self.tables([self._operator_code(*code) for code in self._codes])
         signatures = self.tables([self._signature(*entry) for entry in graph.signatures.items()])
         description, buffers = self.text(graph.description), self.tables(self._buffers)
@@ -50,10 +54,10 @@ class _Writer(FlatWriter):
         name = self.text(op) if is_custom else None
         return self.table(schema.OPERATOR_CODE, min(code, _LAST_OLD_CODE), name, version, code)
 
-    def _subgraph(self, subgraph: Subgraph) -> int:
+    def _subgraph(self, subgraph: Subgraph, tensors: list[Tensor], blocks: dict[int, StoredBlocks]) -> int:
         return self.table(
             schema.SUBGRAPH,
-            self.tables([self._tensor(tensor) for tensor in subgraph.tensors]),
+            self.tables([self._tensor(tensor, blocks.get(index)) for index, tensor in enumerate(tensors)]),
             self.numbers(subgraph.inputs),
             self.numbers(subgraph.outputs),
             self.tables([self._node(node) for node in subgraph.nodes]),
@@ -79,7 +83,7 @@ class _Writer(FlatWriter):
             *unions[2:],
         )
 
-    def _tensor(self, tensor: Tensor) -> int:
+    def _tensor(self, tensor: Tensor, blocks: StoredBlocks | None) -> int:
         if tensor.dtype not in _TYPE_CODES:
             raise ValueError(f"tensor {tensor.name!r} has type {tensor.dtype!r}, which can't be written")
         return self.table(
@@ -88,7 +92,7 @@ class _Writer(FlatWriter):
             _TYPE_CODES[tensor.dtype],
             0 if tensor.data is None else self._buffer_of[id(tensor.data)],
             self.text(tensor.name),
-            self._quantization(tensor),
+            self._blocks(blocks) if blocks else self._quantization(tensor),
             tensor.variable,
             self._sparsity(tensor.sparsity) if tensor.sparsity else None,
             self.numbers(tensor.signature) if tensor.signature else None,
@@ -118,6 +122,12 @@ class _Writer(FlatWriter):
         scales_at = self.array(np.asarray(scales, np.float32))
         zero_points_at = self.array(np.asarray(zero_points, np.int64))
         return self.table(schema.QUANTIZATION, None, None, scales_at, zero_points_at, None, None, axis)
+
+    def _blocks(self, blocks: StoredBlocks) -> int:
+        details = self.table(schema.BLOCKWISE, *blocks)
+        return self.table(
+            schema.QUANTIZATION, None, None, None, None, schema.BLOCKWISE_DETAILS, details, None
+        )
 
     def _sparsity(self, sparsity: Sparsity) -> int:
         dimensions = self.tables([self._dimension(dimension) for dimension in sparsity.dimensions])
