@@ -4,7 +4,7 @@
 | --- | --- |
 | rank 0 | shape [1], because NNAPI reads no dimensions as an unknown rank |
 | rank 5 and above | rank 4, with the leading axes merged |
-| int8 below feature level 4 | uint8, with values and zero point 128 higher |
+| int8 below feature level 4, or where the device has only uint8 | uint8, 128 higher, as is its zero point |
 | int64 | int32 |
 | 8 or 16 bit integers with no scale | scale 1 |
 """
@@ -51,10 +51,11 @@ def operand_shape(shape: Shape) -> Shape:
     return (math.prod(shape[: 1 - MAX_RANK]), *shape[1 - MAX_RANK :])
 
 
-def operand_of(tensor: Tensor, level: int) -> Operand:
-    """The operand that represents `tensor` at a feature level."""
-    dtype, shape, scale, zero_point, data, channels, name, _, _, sparsity, dynamic, *_ = tensor
-    if dynamic:
+def operand_of(tensor: Tensor, level: int, signed: bool = True) -> Operand:
+    """The operand that represents `tensor` at a feature level. Unless `signed`, int8 is sent as uint8."""
+    dtype, shape, scale, zero_point = tensor.storage
+    data, channels, name = tensor.data, tensor.channels, tensor.name
+    if tensor.dynamic:
         raise Unsupported(
             Kind.INPUT_TENSOR_SHOULD_HAVE_CONSTANT_SHAPE,
             f"the shape of {name!r} is known only at run time",
@@ -64,8 +65,10 @@ def operand_of(tensor: Tensor, level: int) -> Operand:
         raise Unsupported(
             Kind.UNSUPPORTED_OPERAND_SIZE, f"{name!r} of shape {list(shape)} is empty or too large"
         )
-    if sparsity is not None:
+    if tensor.sparsity is not None:
         raise Unsupported(Kind.UNSUPPORTED_INPUT_TYPE, f"{name!r} is sparse, with no DENSIFY before its use")
+    if tensor.blocks is not None:
+        raise Unsupported(Kind.UNSUPPORTED_QUANTIZATION_TYPE, f"{name!r} is quantised in blocks")
     code = _CODES.get(dtype)
     if code is None:
         raise Unsupported(Kind.UNSUPPORTED_INPUT_TYPE, f"{name!r} is {dtype}, which NNAPI has no type for")
@@ -91,7 +94,7 @@ def operand_of(tensor: Tensor, level: int) -> Operand:
         raise Unsupported(
             Kind.UNSUPPORTED_QUANTIZATION_PARAMETERS, f"{name!r} is {dtype} with zero point {zero_point}"
         )
-    if dtype == "int8" and level < SIGNED_LEVEL:
+    if dtype == "int8" and (level < SIGNED_LEVEL or not signed):
         code, zero_point = OperandCode.TENSOR_QUANT8_ASYMM, zero_point + 128
         data = None if data is None else data.view(np.uint8) ^ np.uint8(128)
     return Operand(code, shape, scale or 1.0, zero_point, data, None, name)

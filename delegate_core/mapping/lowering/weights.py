@@ -11,7 +11,7 @@ from nnapi_py.spec import Array
 
 from ...graph.codes import dtype_name
 from ...graph.model import Tensor
-from ...rewrites.weights import densify, unpack_int4
+from ...rewrites.weights import PACKED_BITS, densify, unpack
 from ..builder import Builder
 from ..refusal import Kind, Unsupported, or_refuse
 from .quantization import dequantize
@@ -31,8 +31,8 @@ def stored_weights(b: Builder, weights: Tensor, x: Tensor) -> Tensor:
     """`weights` dense and in a type that NNAPI has, with the values that TFLite's kernels read."""
     if weights.sparsity is not None:
         weights = with_data(weights._replace(sparsity=None), or_refuse(densify, weights))
-    elif weights.dtype == "int4":
-        weights = with_data(weights, unpack_int4(b.value(weights, "the int4 weights"), weights.shape))
+    elif weights.dtype in PACKED_BITS:
+        weights = with_data(weights, or_refuse(unpack, weights))
     if x.dtype == "float32" and weights.dtype in ("int8", "uint8"):
         if weights.zero_point or not weights.quantized:
             raise Unsupported(
