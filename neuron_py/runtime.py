@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ import nnapi_py
 from nnapi_py import DeviceType, Memory, ModelSpec, Operand
 from nnapi_py.codes import LATEST_FEATURE_LEVEL
 from nnapi_py.handle import Handle
-from nnapi_py.library import Api
+from nnapi_py.library import Api, observed
 from nnapi_py.loader import Driver, open_driver
 
 from . import _ffi, declarations, stored
@@ -21,7 +22,33 @@ from .memory import HostMemory, allocate_dma_buffer
 from .model import Model
 
 if TYPE_CHECKING:
+    from nnapi_py.linker import Linker
     from nnapi_py.table import OperationTable
+
+#: Adapters that go through the Neuron service, which a phone has from this NeuroPilot magic number on.
+_SERVICE_ADAPTERS, _FIRST_WITH_SERVICE = ("libneuronusdk_adapter.so", "libneuronusdk_adapter.9.mtk.so"), 300
+_LIBRARY_NAMES = (
+    # Of these five, LiteRT ends up with the first that loads.
+    "libneuron_adapter.so",
+    "libneuron_adapter_mgvi.so",
+    *_SERVICE_ADAPTERS,
+    "libneuronusdk_adapter.mtk.so",
+    # Genio boards and older phones may have only one of these.
+    "libneuron_adapter.mtk.so",
+    *(f"libneuronusdk_adapter.mtk.so.{version}" for version in ("9", "8", "7", "6", "6.3.3", "5")),
+)
+
+
+def _search_order(linker: Linker) -> Sequence[str]:
+    """On a machine without the Neuron service, its adapters are the last resort."""
+    magic = None
+    with suppress(OSError):
+        helper = observed("dlopen", linker.open, "libneuron_sys_util.mtk.so")
+        (getter,) = linker.find(helper, ["NeuronService_getNeuroPilotMagicNumber"])
+        magic = getter and linker.get_int32(getter)
+    has_service = (magic or 0) >= _FIRST_WITH_SERVICE
+    return sorted(_LIBRARY_NAMES, key=lambda name: name in _SERVICE_ADAPTERS and not has_service)
+
 
 API = Api(
     backend="neuron",
@@ -30,25 +57,18 @@ API = Api(
     ffi=_ffi.ffi,
     prototypes=declarations.PROTOTYPES,
     results=Result,
-    library_names=(
-        "libneuronusdk_adapter.mtk.so",
-        "libneuronusdk_adapter.9.mtk.so",
-        "libneuronusdk_adapter.so",
-        "libneuron_adapter_mgvi.so",
-        "libneuron_adapter.so",
-        "libneuron_adapter.mtk.so",
-        # Genio boards and older phones may have only a versioned name.
-        *(f"libneuronusdk_adapter.mtk.so.{version}" for version in ("9", "8", "7", "6", "6.3.3", "5")),
-    ),
+    library_names=_LIBRARY_NAMES,
+    search_order=_search_order,
 )
 
 
-def load(driver: Driver = None) -> Runtime:
-    """Open the first of the system's Neuron libraries that loads, the library at a path, or "stub".
+def load(driver: Driver = None, *, stub_fallback: bool = True) -> Runtime:
+    """Open the system's Neuron library, the library at a path, or "stub".
 
-    Off Android, where the system has none, the default is the Neuron stub, with a `StubWarning`.
+    Off Android, where the system has none, the default is the Neuron stub, with a `StubWarning`. Without
+    `stub_fallback` it is a `LoadError`.
     """
-    return Runtime(open_driver(API, driver))
+    return Runtime(open_driver(API, driver, stub_fallback))
 
 
 class Device(nnapi_py.Device):

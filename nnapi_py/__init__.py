@@ -27,6 +27,7 @@ from .errors import (
 )
 from .execution import Burst, Event, Execution
 from .loader import StubWarning
+from .lost import DriverLostError
 from .memory import Memory, MemoryDesc
 from .model import Model, Tensor
 from .operands import tensor_type
@@ -48,6 +49,7 @@ __all__ = [
     "Device",
     "DeviceType",
     "DriverError",
+    "DriverLostError",
     "Duration",
     "Error",
     "Event",

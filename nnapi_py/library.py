@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, partial
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import declarations
 from .errors import ERROR_CLASSES, DriverError, MissingFunctionError
+
+if TYPE_CHECKING:
+    from .linker import Linker
+
+_Result = TypeVar("_Result")
 
 _observers: list[Callable[[str], None]] = []
 
@@ -25,7 +29,8 @@ def watch_calls(observer: Callable[[str], None]) -> None:
     _observers.append(observer)
 
 
-def _observed(name: str, function: Any, *arguments: Any) -> Any:
+def observed(name: str, function: Any, *arguments: Any) -> Any:
+    """Call `function`, having told the observers of `watch_calls` that `name` is being called."""
     for observer in _observers:
         observer(name)
     return function(*arguments)
@@ -41,7 +46,10 @@ class Api:
     ffi: Any
     prototypes: Mapping[int, str]
     results: type[IntEnum]
+    #: Every name that the system's library is known by.
     library_names: tuple[str, ...]
+    #: Puts those names in the order in which to try them, where that depends on the machine.
+    search_order: Callable[[Linker], Sequence[str]] | None = None
 
     @cached_property
     def functions(self) -> dict[str, declarations.Function]:
@@ -55,24 +63,32 @@ class Api:
         return kind(self.prefix + name, code, result, explanation)
 
 
-def _file_of(function: Any) -> str:
-    """The file that a C function was loaded from, wherever the system's loader found it."""
-    info = (ctypes.c_char_p * 4)()  # a Dl_info, which starts with the file's name
-    ctypes.CDLL(None).dladdr(function, info)
-    return os.fsdecode(info[0] or b"")
-
-
 class Library:
     """A shared library with one API's functions. It is never unloaded: its threads may outlive us."""
 
-    def __init__(self, api: Api, dll: ctypes.CDLL) -> None:
-        self.api = api
-        self.path = _file_of(dll[f"{api.prefix}Model_create"])
-        self.exports = frozenset(name for name in api.functions if hasattr(dll, name))
-        opened = api.ffi.dlopen(api.ffi.cast("void*", dll._handle))
-        self.lib = SimpleNamespace(**{name: getattr(opened, name) for name in self.exports})
-        self.is_stub = "/stub_driver/lib/" in os.path.realpath(self.path)
+    #: The agent that holds the library, if that is not this process.
+    remote: Any = None
+
+    def __init__(self, api: Api, path: str, addresses: Mapping[str, int]) -> None:
+        self.api, self.path = api, path
+        self.exports = frozenset(addresses)
+        self.lib = SimpleNamespace(
+            **{name: self._bind(api.functions[name], address) for name, address in addresses.items()}
+        )
+        self.is_stub = "/stub_driver/lib/" in os.path.realpath(path)
         self._calls: dict[int, Calls] = {}
+
+    def _bind(self, function: declarations.Function, address: int) -> Any:
+        """The callable for the C function at `address`."""
+        parameters = ", ".join(ctype for ctype, _ in function.parameters)
+        return self.api.ffi.cast(f"{function.returns}(*)({parameters or 'void'})", address)
+
+    def batch(self, work: Callable[[], _Result]) -> _Result:
+        """Call `work`. A library on another machine sends the calls that it makes in as few trips as it can.
+
+        There, if a call fails, `work` runs a second time, call by call. So it must make its own objects.
+        """
+        return work()
 
     @cached_property
     def exported_level(self) -> int:
@@ -110,7 +126,7 @@ class Calls:
             raise self._missing(c_name)
         function = getattr(self._library.lib, c_name)
         if _observers:
-            function = partial(_observed, c_name, function)
+            function = partial(observed, c_name, function)
         setattr(self, name, function)
         return function
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import warnings
 from collections.abc import Callable
@@ -11,10 +10,12 @@ from typing import TypeAlias
 
 from . import android
 from .errors import LoadError
-from .library import Api, Library
+from .library import Api, Library, observed
+from .linker import LocalLinker, find_functions
 
 Driver: TypeAlias = "str | os.PathLike[str] | None"
 
+_LINKER = LocalLinker()
 _by_name: dict[tuple[Api, str], Library] = {}
 _by_handle: dict[tuple[Api, int], Library] = {}
 
@@ -23,7 +24,7 @@ class StubWarning(UserWarning):
     """No driver was named and the system has none, so the stub computes."""
 
 
-def open_driver(api: Api, driver: Driver) -> Library:
+def open_driver(api: Api, driver: Driver, stub_fallback: bool = True) -> Library:
     """The library that `load(driver)` means."""
     if driver == "stub":
         try:
@@ -34,7 +35,13 @@ def open_driver(api: Api, driver: Driver) -> Library:
         path = os.path.expanduser(driver)
         is_file = "/" in path or os.path.exists(path)
         return open_library(api, os.path.abspath(path) if is_file else path)
-    library = _open_system_library(api) or open_driver(api, "stub")
+    library = _open_system_library(api)
+    if not stub_fallback and (library is None or library.is_stub):
+        raise LoadError(
+            f"This machine has no {api.title} library, so no driver to test. Name one with --driver, "
+            'reach a device with --remote, or choose the stub with --driver stub (driver="stub" in Python).'
+        )
+    library = library or open_driver(api, "stub")
     if library.is_stub:
         message = (
             f"This machine has no {api.title} library, so the stub driver computes on the CPU. "
@@ -49,13 +56,15 @@ def open_library(api: Api, name: str) -> Library:
     library = _by_name.get((api, name))
     if library is None:
         try:
-            dll = ctypes.CDLL(name)
-            if not hasattr(dll, f"{api.prefix}Model_create"):
-                raise OSError(f"it does not export {api.prefix}Model_create")
+            handle = observed("dlopen", _LINKER.open, name)
+            addresses = find_functions(api, _LINKER, handle)
         except OSError as error:
             raise LoadError(f"The {api.title} library could not be loaded.", [(name, str(error))]) from None
         # One Library for all the names of a file, so that its handles are accepted whichever name made them.
-        library = _by_name[api, name] = _by_handle.setdefault((api, dll._handle), Library(api, dll))
+        if (api, handle) not in _by_handle:
+            path = _LINKER.file_of(addresses[f"{api.prefix}Model_create"])
+            _by_handle[api, handle] = Library(api, path, addresses)
+        library = _by_name[api, name] = _by_handle[api, handle]
     return library
 
 
@@ -71,7 +80,7 @@ def is_absent(name: str, message: str) -> bool:
 def _open_system_library(api: Api) -> Library | None:
     """None if the stub may stand in: off Android, with no such library installed."""
     attempts = []
-    for name in api.library_names:
+    for name in api.search_order(_LINKER) if api.search_order else api.library_names:
         try:
             return open_library(api, name)
         except LoadError as error:

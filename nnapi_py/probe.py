@@ -1,24 +1,17 @@
-"""Loads libraries in a child process, so that one that crashes or hangs can be reported."""
+"""Loads libraries in another process, so that one that crashes or hangs can be reported."""
 
 from __future__ import annotations
 
 import importlib
-import json
-import signal
-import subprocess
-import sys
-import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
-from .errors import Error, LoadError
-from .library import watch_calls
+from .errors import DriverError, LoadError, MissingFunctionError
 from .loader import is_absent
-from .runtime import Runtime
-
-_CHILD = "import sys; from nnapi_py.probe import _child; _child(*sys.argv[1:])"
-_OUTPUT_LIMIT = 2000
+from .lost import DriverLostError
+from .supervisor import Child
 
 
 @dataclass
@@ -43,97 +36,48 @@ class Probe:
     output: str = ""
 
 
-def probe(
-    package: str, names: Sequence[str], *, timeout: float = 30, env: Mapping[str, str] | None = None
-) -> list[Probe]:
+def probe(package: str, names: Sequence[str], *, timeout: float = 30) -> list[Probe]:
     """Try each name with the `load` of `package`. No two libraries share a process."""
     probes: list[Probe] = []
-    while len(probes) < len(names):
-        probes += _run_child(package, names[len(probes) :], timeout, env)
-    return probes
-
-
-def _run_child(
-    package: str, names: Sequence[str], timeout: float, env: Mapping[str, str] | None
-) -> list[Probe]:
-    """Probes of one or more of the first names."""
-    with tempfile.TemporaryFile() as log, tempfile.TemporaryFile() as output:
-        command = [sys.executable, "-c", _CHILD, package, str(log.fileno()), *names]
+    while untried := names[len(probes) :]:
         try:
-            code: int | None = subprocess.run(
-                command, stdout=output, stderr=output, pass_fds=[log.fileno()], timeout=timeout, env=env
-            ).returncode
-        except subprocess.TimeoutExpired:
-            code = None
+            with closing(Child()) as child:
+                for name in untried:
+                    probes.append(child.call(_examine, package, name, timeout=timeout))
+                    if probes[-1].status != "absent":
+                        break
+        except DriverLostError as lost:
+            found = Probe(names[len(probes)], "hung" if lost.hung else "crashed", lost.message)
+            found.call, found.signal, found.output = lost.call, lost.signal, lost.output
+            probes.append(found)
         except OSError as error:
-            return [Probe(name, "failed", f"no child process could be started: {error}") for name in names]
-        log.seek(0)
-        output.seek(0)
-        probes = [Probe(name) for name in names]
-        for line in log:
-            position, fields = json.loads(line)
-            vars(probes[position]).update(fields)
-        done = [found for found in probes if found.status]
-        if len(done) < len(probes) and (probes[len(done)].call or not done):
-            unfinished = probes[len(done)]
-            unfinished.output = output.read()[-_OUTPUT_LIMIT:].decode(errors="replace")
-            _record_end(unfinished, code, timeout)
-            done.append(unfinished)
-        return done
+            probes.append(Probe(untried[0], "failed", f"no child process could be started: {error}"))
+    return probes
 
 
 def signal_name(number: int) -> str:
     """A signal's name, such as "SIGABRT"."""
-    return next((known.name for known in signal.Signals if known == number), f"signal {number}")
+    return DriverLostError.ended(-number, "").signal
 
 
-def _record_end(found: Probe, code: int | None, timeout: float) -> None:
-    where = f"in {found.call}" if found.call else "before loading the library"
-    if code is None:
-        found.status, found.message = "hung", f"no answer after {timeout:g} seconds {where}"
-    elif code < 0:
-        found.signal = signal_name(-code)
-        found.status, found.message = "crashed", f"{found.signal} {where}"
-    else:
-        found.status, found.message = "crashed", f"the process exited with status {code} {where}"
-
-
-def _child(package: str, log_fd: str, *names: str) -> None:
-    """Log each step before taking it. Stop after the first name that is installed."""
-    load = importlib.import_module(package).load
-    position = 0
-    with open(int(log_fd), "w", buffering=1) as log:
-
-        def note(**fields: Any) -> None:
-            print(json.dumps([position, fields]), file=log)
-
-        watch_calls(lambda call: note(call=call))
-        for position, name in enumerate(names):  # noqa: B007  (`note` reads it)
-            note(call="dlopen")
-            status, message = _try(load, name, note)
-            note(status=status, message=message, call="")
-            if status != "absent":
-                return
-
-
-def _try(load: Callable[[str], Runtime], name: str, note: Callable[..., None]) -> tuple[str, str]:
+def _examine(package: str, name: str) -> Probe:
+    found = Probe(name, "ok")
     try:
-        runtime = load(name)
-        note(path=runtime.path, is_stub=runtime.is_stub, feature_level=runtime.feature_level)
-        note(version=runtime.version)
-        devices = [
+        runtime = importlib.import_module(package).load(name)
+        found.path, found.is_stub, found.feature_level = runtime.path, runtime.is_stub, runtime.feature_level
+        found.version = runtime.version
+        found.devices = [
             {
-                "name": d.name,
-                "type": d.type.name.lower(),
-                "version": d.version,
-                "feature_level": d.feature_level,
+                "name": device.name,
+                "type": device.type.name.lower(),
+                "version": device.version,
+                "feature_level": device.feature_level,
             }
-            for d in runtime.devices
+            for device in runtime.devices
         ]
-        note(devices=devices)
     except LoadError as error:
-        tried, message = error.attempts[0] if error.attempts else (name, str(error))
-        return "absent" if is_absent(tried, message) else "failed", message
-    except Error as error:
-        return "failed", str(error)
-    return "ok", ""
+        tried, found.message = error.attempts[0] if error.attempts else (name, str(error))
+        found.status = "absent" if is_absent(tried, found.message) else "failed"
+    except (DriverError, MissingFunctionError) as error:
+        found.status, found.message = "failed", str(error)
+    return found

@@ -32,16 +32,17 @@ API = Api(
     ffi=_ffi.ffi,
     prototypes=declarations.PROTOTYPES,
     results=Result,
-    library_names=("libneuralnetworks.so",),
+    library_names=("libneuralnetworks.so", "libneuralnetworks.so.1"),  # the second is on NXP's boards
 )
 
 
-def load(driver: Driver = None) -> Runtime:
-    """Open the system's NNAPI library, the library at a path, or "stub".
+def load(driver: Driver = None, *, stub_fallback: bool = True) -> Runtime:
+    """Open the system's NNAPI library, the library or support library at a path, or "stub".
 
-    Off Android, where the system has no library, the default is the stub, with a `StubWarning`.
+    Off Android, where the system has no library, the default is the stub, with a `StubWarning`. Without
+    `stub_fallback` it is a `LoadError`, which suits whatever tests or times a driver.
     """
-    return Runtime(open_driver(API, driver))
+    return Runtime(open_driver(API, driver, stub_fallback))
 
 
 class Runtime(Closable):
@@ -57,6 +58,8 @@ class Runtime(Closable):
         self.library = library
         self.backend, self.path, self.is_stub = library.api.backend, library.path, library.is_stub
         self.lib, self.ffi = library.lib, library.api.ffi
+        #: The `Remote` that holds the library, or None if this process does.
+        self.remote = library.remote
         self.closed = False
         #: From 1 to 8.
         self.feature_level = self._read_feature_level()

@@ -81,11 +81,20 @@ def at_least(least: float) -> Callable[[str], float]:
 
 def add_driver_flags(parser: Any, backend: str | None = "nnapi") -> None:
     """`--backend`, `--driver` and `--json`."""
+    parser.set_defaults(stub_fallback=True)
     parser.add_argument("--backend", choices=BACKENDS, default=backend, help="the API to use")
     parser.add_argument(
         "--driver", metavar="stub|PATH", help="the stub, or the path of a library; default: the system's"
     )
     parser.add_argument("--json", action="store_true", help="print JSON and nothing else")
+
+
+def require_driver(parser: Any) -> None:
+    """For a command that tests or times a driver: it gets the stub only with `--driver stub`.
+
+    Call it after `add_driver_flags`.
+    """
+    parser.set_defaults(stub_fallback=False)
 
 
 def announce_stub(args: argparse.Namespace) -> None:
@@ -100,7 +109,8 @@ def load_runtime(args: argparse.Namespace) -> nnapi_py.Runtime:
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", nnapi_py.StubWarning)
-        runtime = (nnapi_py.load if args.backend == "nnapi" else neuron_py.load)(args.driver)
+        load = nnapi_py.load if args.backend == "nnapi" else neuron_py.load
+        runtime = load(args.driver, stub_fallback=args.stub_fallback)
     if runtime.is_stub and args.driver is None:
         announce_stub(args)
     return runtime

@@ -27,7 +27,7 @@ def test_every_name_is_tried_and_reported():
         ("__attribute__((constructor)) void start(void) { abort(); }", "crashed", "SIGABRT in dlopen"),
         ("int NN(_getDevice)(void) { raise(SIGSEGV); }", "crashed", "SIGSEGV in ANeuralNetworks_getDevice"),
         ("int NN(_getDevice)(void) { exit(0); }", "crashed", "status 0 in ANeuralNetworks_getDevice"),
-        ("int NN(_getDevice)(void) { pause(); }", "hung", "seconds in ANeuralNetworks_getDevice"),
+        ("int NN(_getDevice)(void) { pause(); }", "hung", "ANeuralNetworks_getDevice hung"),
         ("int NN(_getDevice)(void) { return 14; }", "failed", "DEAD_OBJECT"),
     ],
 )
