@@ -10,6 +10,7 @@ An object that occurs twice in a pattern stands for the same tensor both times, 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,6 +56,10 @@ class _View:
         """The node that writes each tensor, if it is available. A folded constant has none."""
         nodes, tensors = self.nodes, self.tensors
         return {t: index for index in self.available for t in nodes[index].outputs if tensors[t].data is None}
+
+    @cached_property
+    def writing_ops(self) -> dict[int, str]:
+        return {tensor: self.nodes[index].op for tensor, index in self.writers.items()}
 
     @cached_property
     def readers(self) -> dict[int, set[int]]:
@@ -105,6 +110,12 @@ class Pattern:
         """The names of the tensors and options that it captures."""
         return frozenset().union(*(part.names for part in self.parts))
 
+    @cached_property
+    def writers(self) -> frozenset[str] | None:
+        """The ops of the nodes that may write a matching tensor, or None if any tensor may match."""
+        found = [part.writers for part in self.parts]
+        return None if not found or None in found else frozenset().union(*filter(None, found))
+
     @property
     def roots(self) -> tuple[Operator | Chain, ...]:
         """The alternatives for the last node of a match."""
@@ -145,7 +156,8 @@ class Leaf(Pattern):
             return False
         # The last bits of a float depend on how the converter computed it.
         tolerance = 0 if tensor.dtype.startswith("int") and not tensor.scale else 2**-22
-        return np.allclose(real.ravel(), np.ravel(self.value), rtol=tolerance, atol=0)
+        pairs = zip(real.ravel().tolist(), np.ravel(self.value).tolist())
+        return all(math.isclose(found, wanted, rel_tol=tolerance) for found, wanted in pairs)
 
 
 class Absent(Pattern):
@@ -197,7 +209,8 @@ class Either(Pattern):
     def match(self, view: _View, tensor: int, found: _Found) -> Iterator[_Found]:
         for chosen in _bind(view, found, self, tensor):
             for choice in self.choices:
-                yield from choice.match(view, tensor, chosen)
+                if choice.writers is None or view.writing_ops.get(tensor) in choice.writers:
+                    yield from choice.match(view, tensor, chosen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -242,6 +255,10 @@ class Operator(Pattern):
     def required(self) -> frozenset[str]:
         return frozenset([self.op]).union(*(part.required for part in self.inputs))
 
+    @cached_property
+    def writers(self) -> frozenset[str]:
+        return frozenset([self.op])
+
     @property
     def roots(self) -> tuple[Operator | Chain, ...]:
         return (self,)
@@ -264,12 +281,15 @@ class Operator(Pattern):
         inputs = (node.inputs + (ABSENT,) * count)[:count]
         swaps = self.op in COMMUTATIVE and count == 2 and inputs[0] != inputs[1]
         for order in (inputs, inputs[::-1]) if swaps else (inputs,):
-            for matched in self._match_inputs(view, order, {**found, self: index}):
+            for matched in self._match_inputs(view, index, order, found):
                 if (complete := self._match_options(node, matched)) is not None:
                     yield complete
 
-    def _match_inputs(self, view: _View, tensors: Sequence[int], found: _Found) -> list[_Found]:
-        ways = [found]
+    def _match_inputs(self, view: _View, index: int, tensors: Sequence[int], found: _Found) -> list[_Found]:
+        for pattern, tensor in zip(self.inputs, tensors):  # most nodes fail this, and it is quick
+            if pattern.writers is not None and view.writing_ops.get(tensor) not in pattern.writers:
+                return []
+        ways = [{**found, self: index}]
         for pattern, tensor in zip(self.inputs, tensors):
             ways = [matched for way in ways for matched in pattern.match(view, tensor, way)]
         return ways
