@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from nnapi_py.codes import OperandCode
+from nnapi_py.comparison import EXACT as EXACT
+from nnapi_py.comparison import Margin
+from nnapi_py.comparison import mismatch as mismatch
 from nnapi_py.spec import Array, ModelSpec, Operand
 
-
-class Tolerance(NamedTuple):
-    """An element agrees when `|actual - expected| <= atol + rtol * |expected|`."""
-
-    atol: float = 0.0
-    rtol: float = 0.0
-
-
-EXACT = Tolerance()
-FLOAT32 = Tolerance(1e-5, 5 * 2.0**-23)
-FLOAT16 = Tolerance(5 * 2.0**-10, 5 * 2.0**-10)
+Tolerance = Margin
+FLOAT32 = Margin(1e-5, 5 * 2.0**-23)
+FLOAT16 = Margin(5 * 2.0**-10, 5 * 2.0**-10)
 
 _EXACT_TYPES = (
     OperandCode.TENSOR_BOOL8,
@@ -37,7 +31,7 @@ def allows_fp16(spec: ModelSpec) -> bool:
     return spec.relaxed or OperandCode.TENSOR_FLOAT16 in types
 
 
-def tolerance_for(operand: Operand, *, fp16: bool = False, steps: int = 1) -> Tolerance:
+def tolerance_for(operand: Operand, *, fp16: bool = False, steps: int = 1) -> Margin:
     """The tolerance for an output. `fp16` comes from `allows_fp16`; `steps` is for quantised types.
 
     CTS lets int32 be off by one, which would pass a wrong index. Here int32 is exact.
@@ -46,26 +40,7 @@ def tolerance_for(operand: Operand, *, fp16: bool = False, steps: int = 1) -> To
         return FLOAT16 if fp16 else FLOAT32
     if operand.type in (OperandCode.TENSOR_FLOAT16, OperandCode.FLOAT16):
         return FLOAT16
-    return EXACT if operand.type in _EXACT_TYPES else Tolerance(steps)
-
-
-def mismatch(actual: Array, expected: Array, tolerance: Tolerance) -> str | None:
-    """How `actual` differs from `expected`, or None if they agree. NaN agrees only with NaN."""
-    if actual.shape != expected.shape:
-        return f"the shape is {actual.shape}, expected {expected.shape}"
-    if actual.dtype != expected.dtype:
-        return f"the type is {actual.dtype}, expected {expected.dtype}"
-    with np.errstate(all="ignore"):
-        got, wanted = actual.astype(np.float64), expected.astype(np.float64)
-        wrong = ~np.isclose(got, wanted, rtol=tolerance.rtol, atol=tolerance.atol, equal_nan=True)
-        if not wrong.any():
-            return None
-        errors = np.where(wrong, np.nan_to_num(np.abs(got - wanted), nan=np.inf), -1.0)
-    worst = tuple(int(i) for i in np.unravel_index(errors.argmax(), errors.shape))
-    return (
-        f"{int(wrong.sum())} of {wrong.size} elements differ; the worst, at {list(worst)}, "
-        f"is {actual[worst]}, expected {expected[worst]} (atol {tolerance.atol:g}, rtol {tolerance.rtol:g})"
-    )
+    return EXACT if operand.type in _EXACT_TYPES else Margin(steps)
 
 
 def sampling_mismatch(samples: Array, logits: Array, tolerance: float) -> str | None:
@@ -76,7 +51,7 @@ def sampling_mismatch(samples: Array, logits: Array, tolerance: float) -> str | 
     for batch, (drawn, row) in enumerate(zip(samples, logits.astype(np.float64))):
         weights = np.exp(row - row.max())
         shares = np.bincount(drawn, minlength=classes) / drawn.size
-        found = mismatch(shares, weights / weights.sum(), Tolerance(tolerance))
+        found = mismatch(shares, weights / weights.sum(), Margin(tolerance))
         if found:
             return f"the classes' shares in batch {batch}: {found}"
     return None
