@@ -60,7 +60,9 @@ def _errors_beyond(actual: Array, expected: Array, margin: Margin) -> Array:
     if expected.dtype.kind not in "iufc" or not unequal.any():
         return unequal
     if expected.dtype.kind in "iu":  # float64 can't tell large 64-bit integers apart
-        errors = np.maximum(actual, expected).astype(np.uint64) - np.minimum(actual, expected).astype(np.uint64)
+        errors = np.maximum(actual, expected).astype(np.uint64) - np.minimum(actual, expected).astype(
+            np.uint64
+        )
         return errors * (errors > margin.atol + margin.rtol * np.abs(expected.astype(np.float64)))
     with np.errstate(all="ignore"):
         wanted = expected.astype(np.result_type(expected.dtype, np.float64))
@@ -74,7 +76,7 @@ def _errors_beyond(actual: Array, expected: Array, margin: Margin) -> Array:
 def bias(actual: Array, expected: Array) -> str | None:
     """Notice quantised values that are all one step off in the same direction, as from a wrong zero point.
 
-    A margin of one step lets those through. The least and greatest values may be clamped, so they don't count.
+    A margin of one step lets those through. The least and greatest values may be clamped, and don't count.
     """
     if not expected.size:
         return None

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from nnapi_py import DriverLostError
 from nnapi_py.spec import Array
 from nnapi_py.supervisor import call_in_child
 
@@ -22,6 +23,8 @@ Runs: TypeAlias = Sequence[Sequence[Array]]
 
 #: Among `cpu_outputs`, those of the float model that a model's hybrid ops stand for.
 DEQUANTIZED = "dequantised"
+#: How a kernel set in a child process fails: it refuses the model, or it aborts.
+CANNOT_RUN = RuntimeError, ValueError, DriverLostError
 
 
 def run_interpreter(interpreter: Any, invocations: Runs) -> list[list[Array]]:
@@ -66,7 +69,7 @@ def cpu_outputs(model: Model, invocations: Runs) -> dict[str, list[list[Array]]]
     for name, run in runs.items():
         try:
             results[name] = call_in_child(run)
-        except (RuntimeError, ValueError) as error:
+        except CANNOT_RUN as error:
             errors[name] = error
     if not results.keys() - {DEQUANTIZED}:
         raise errors["xnnpack"]

@@ -27,7 +27,10 @@ def hybrid_weights(node: Node, subgraph: Subgraph) -> list[int]:
     return [
         index
         for index, tensor in stored
-        if tensor.data is not None and not tensor.sparsity and tensor.quantized and tensor.dtype in _WEIGHT_TYPES
+        if tensor.data is not None
+        and not tensor.sparsity
+        and tensor.quantized
+        and tensor.dtype in _WEIGHT_TYPES
     ]
 
 

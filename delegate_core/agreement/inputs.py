@@ -43,7 +43,9 @@ class _Input(NamedTuple):
     @property
     def start_limit(self) -> int | None:
         """The first position at which a sequence can't start, if this input sets one."""
-        if self.is_mask:  # the last key stays hidden, so that a mask of either polarity hides some but not all
+        if (
+            self.is_mask
+        ):  # the last key stays hidden, so that a mask of either polarity hides some but not all
             return self.shape[-1] - self.queries
         if not self.is_position:
             return None
@@ -101,7 +103,7 @@ def _draw(wanted: _Input, rng: np.random.Generator, start: int, is_first: bool) 
 
 
 def _mask(wanted: _Input, start: int) -> Array:
-    """Each query sees the keys up to its own position: with 1 if the mask selects, and with 0 if it is added."""
+    """Each query sees the keys up to its own position: marked 1 if the mask selects, and 0 if it adds."""
     tensor = wanted.tensor
     visible = np.arange(wanted.shape[-1]) <= start + np.arange(wanted.queries)[:, None]
     values: Any = visible if len(wanted.shape) > 2 else visible[0]

@@ -23,7 +23,7 @@ SPREAD_FACTOR = 3
 FLOAT_FLOOR, QUANTIZED_FLOOR = 1e-3, 2e-2
 #: An output of zeros has an error of 1, so a limit above this would tell little from nothing.
 HIGHEST_LIMIT = 0.5
-#: A kernel set is wrong, not just rounding, if it is this many floors from two that agree with each other.
+#: Kernel sets that are this many floors apart differ by more than rounding.
 _OUTLYING_FLOORS = 10
 
 
@@ -56,7 +56,9 @@ class OutputAgreement(NamedTuple):
         return "agrees" if self.agrees else "differs" if self.judged else "can't be judged"
 
     def __str__(self) -> str:
-        limit = f"limit {self.limit:.3g}" if self.judged else f"but TFLite's kernels differ by {self.spread:.3g}"
+        limit = (
+            f"limit {self.limit:.3g}" if self.judged else f"but TFLite's kernels differ by {self.spread:.3g}"
+        )
         return f"{self.name!r}: error {self.error:.3g} against {self.nearest}, {limit}"
 
 
@@ -91,11 +93,14 @@ def _pooled_error(pairs: Sequence[tuple[Array, Array]], tensor: Tensor) -> float
 
 def floor_of(graph: Graph) -> float:
     """The error that a model's outputs may always have. It is higher if the model rounds to integers."""
-    for subgraph in graph.subgraphs:
-        for node in subgraph.nodes:
-            if hybrid_weights(node, subgraph) or any(subgraph.tensors[i].quantized for i in node.outputs):
-                return QUANTIZED_FLOOR
-    return FLOAT_FLOOR
+    is_hybrid = any(hybrid_weights(node, each) for each in graph.subgraphs for node in each.nodes)
+    return QUANTIZED_FLOOR if is_hybrid or _has_quantized_results(graph) else FLOAT_FLOOR
+
+
+def _has_quantized_results(graph: Graph) -> bool:
+    return any(
+        each.tensors[i].quantized for each in graph.subgraphs for node in each.nodes for i in node.outputs
+    )
 
 
 def model_agreement(
@@ -115,7 +120,7 @@ def model_agreement(
     main = graph.subgraphs[subgraph]
     tensors, groups = [main.tensors[index] for index in main.outputs], ranked_outputs(main)
     # Float16 keeps more bits than quantisation does, so it is held to no less than a quantised model is.
-    usual = QUANTIZED_FLOOR if fp16 else floor_of(graph)
+    usual, rounds = QUANTIZED_FLOOR if fp16 else floor_of(graph), _has_quantized_results(graph)
 
     def errors(ours: Runs, theirs: Runs) -> list[float]:
         runs = list(zip(ours, theirs, strict=True))
@@ -138,27 +143,31 @@ def model_agreement(
             {name: found[position] for name, found in ours.items()},
             {pair: found[position] for pair, found in apart.items()},
             usual,
+            rounds,
         )
-        verdicts.append(found._replace(limit=max(found.limit, floor), judged=found.judged or found.error <= floor))
+        verdicts.append(
+            found._replace(limit=max(found.limit, floor), judged=found.judged or found.error <= floor)
+        )
     return verdicts
 
 
 def _judge(
-    name: str, errors: dict[str, float], apart: dict[tuple[str, str], float], floor: float
+    name: str, errors: dict[str, float], apart: dict[tuple[str, str], float], floor: float, rounds: bool
 ) -> OutputAgreement:
-    """One output, from its error against each kernel set and the distance between each two of those."""
+    """One output, from its error against each kernel set and the distance between each two of those.
+
+    rounds: the model has quantised activations.
+    """
     outlier = next((kernels for kernels in errors if _is_outlier(kernels, apart, floor)), "")
     error, nearest = min((error, kernels) for kernels, error in errors.items() if kernels != outlier)
     spread = max((distance for pair, distance in apart.items() if outlier not in pair), default=0.0)
-    limit = max(floor, SPREAD_FACTOR * spread)
-    if limit <= min(HIGHEST_LIMIT, _widest(floor)):
-        return OutputAgreement(name, error, nearest, spread, limit, True, outlier)
-    return OutputAgreement(name, error, nearest, spread, floor, error <= floor or error > limit, outlier)
-
-
-def _widest(floor: float) -> float:
-    """The limit that rounding alone can account for."""
-    return SPREAD_FACTOR * _OUTLYING_FLOORS * floor
+    if outlier and rounds and not spread:  # the other two may share code, and so round alike
+        spread = max(apart.values())
+    if spread > _OUTLYING_FLOORS * floor:
+        judged = not floor < error <= SPREAD_FACTOR * spread
+        return OutputAgreement(name, error, nearest, spread, floor, judged, outlier)
+    limit = max(floor, min(SPREAD_FACTOR * spread, HIGHEST_LIMIT))
+    return OutputAgreement(name, error, nearest, spread, limit, True, outlier)
 
 
 def _is_outlier(kernels: str, apart: dict[tuple[str, str], float], floor: float) -> bool:

@@ -36,7 +36,7 @@ def ranked_outputs(subgraph: Subgraph) -> list[list[int]]:
 def in_order_of(actual: Sequence[Array], expected: Sequence[Array], group: Sequence[int]) -> list[Array]:
     """`actual`, with the rows of the outputs in `group` moved together to where they best match `expected`.
 
-    The outputs are [rows], [batch, rows] or [batch, rows, ...]. Any without those rows, such as a count, stay.
+    The outputs are [rows], [batch, rows] or [batch, rows, ...]. One without those rows, as a count is, stays.
     """
     result = list(actual)
     leading = max((expected[position].shape[:2] for position in group), key=lambda s: (len(s), s), default=())
@@ -54,7 +54,9 @@ def in_order_of(actual: Sequence[Array], expected: Sequence[Array], group: Seque
 
 def _match(ours: Sequence[Array], theirs: Sequence[Array]) -> Array:
     """For each of their rows, the one of ours that goes with it. The closest pairs are made first."""
-    got, wanted = (np.nan_to_num(np.hstack(arrays).astype(np.float64), posinf=0, neginf=0) for arrays in (ours, theirs))
+    got, wanted = (
+        np.nan_to_num(np.hstack(arrays).astype(np.float64), posinf=0, neginf=0) for arrays in (ours, theirs)
+    )
     scale = np.sqrt(np.mean(wanted**2, axis=0)) + 1e-12
     costs = np.array([np.abs((got - row) / scale).sum(axis=1) for row in wanted])
     order, taken = np.full(len(wanted), -1), set[int]()

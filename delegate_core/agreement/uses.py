@@ -12,13 +12,43 @@ from ..graph.options import called_subgraphs
 
 #: Ops whose results are elements of their first input, and ops whose results are elements of any input.
 _COPY_FIRST = frozenset(
-    "BROADCAST_TO CAST DEQUANTIZE EXPAND_DIMS GATHER GATHER_ND PAD QUANTIZE RESHAPE REVERSE_V2 SLICE SPLIT_V "
-    "SQUEEZE STRIDED_SLICE TILE TRANSPOSE UNPACK".split()
+    [
+        "BROADCAST_TO",
+        "CAST",
+        "DEQUANTIZE",
+        "EXPAND_DIMS",
+        "GATHER",
+        "GATHER_ND",
+        "PAD",
+        "QUANTIZE",
+        "RESHAPE",
+        "REVERSE_V2",
+        "SLICE",
+        "SPLIT_V",
+        "SQUEEZE",
+        "STRIDED_SLICE",
+        "TILE",
+        "TRANSPOSE",
+        "UNPACK",
+    ]
 )
 _COPY_ANY = frozenset({"CONCATENATION", "MAXIMUM", "MINIMUM", "PACK"})
 _SELECTS = frozenset({"SELECT", "SELECT_V2"})
 _ARITHMETIC = frozenset(
-    "ADD CUMSUM DIV FLOOR_DIV FLOOR_MOD LOGICAL_AND LOGICAL_NOT LOGICAL_OR MUL NEG SUB SUM".split()
+    [
+        "ADD",
+        "CUMSUM",
+        "DIV",
+        "FLOOR_DIV",
+        "FLOOR_MOD",
+        "LOGICAL_AND",
+        "LOGICAL_NOT",
+        "LOGICAL_OR",
+        "MUL",
+        "NEG",
+        "SUB",
+        "SUM",
+    ]
 )
 _MATRIX_PRODUCTS = frozenset({"BATCH_MATMUL", "STABLEHLO_COMPOSITE"})
 _KEEP_SCORES = _COPY_FIRST | _COPY_ANY | {"ADD", "DIV", "MUL", "TANH"}
@@ -80,7 +110,9 @@ class UseFinder:
                 seen.add(value)
                 for node, slot in self._readers[value.subgraph, value.tensor]:
                     self._note(found, value, node, slot)
-                    pending += (v for v in self._onward(value, node, slot) if v.offset is not None or not is_real)
+                    pending += (
+                        v for v in self._onward(value, node, slot) if v.offset is not None or not is_real
+                    )
         return found
 
     @staticmethod
@@ -119,21 +151,23 @@ class UseFinder:
         elif value.scores:
             yield from (result for result in results if node.op == "ADD")
         elif node.op in _ARITHMETIC:
-            other = subgraph.tensors[node.inputs[-1 - slot]]
+            other = subgraph.tensors[node.inputs[slot - 1]]
             shifts = node.op == "ADD" and other.data is not None and other.dtype in ("int32", "int64")
             if shifts and value.offset is not None and other.data is not None:
                 yield results[0]._replace(offset=value.offset + int(other.data.max(initial=0)))
-            elif node.op == "ADD" and node.inputs[-1 - slot] in self._products[value.subgraph]:
+            elif node.op == "ADD" and node.inputs[slot - 1] in self._products[value.subgraph]:
                 yield results[0]._replace(scores=True)
             else:
                 yield results[0]._replace(offset=None)
 
 
 def _products(subgraph: Subgraph) -> set[int]:
-    """The tensors that may be attention scores: products of two run-time matrices, perhaps moved or scaled."""
+    """The tensors that may be attention scores: products of two run-time matrices, moved or scaled."""
     found: set[int] = set()
     for node in subgraph.nodes:
-        multiplies = node.op in _MATRIX_PRODUCTS and all(subgraph.tensors[i].data is None for i in node.inputs[:2])
+        multiplies = node.op in _MATRIX_PRODUCTS and all(
+            subgraph.tensors[i].data is None for i in node.inputs[:2]
+        )
         if multiplies or (node.op in _KEEP_SCORES and not found.isdisjoint(node.inputs)):
             found.update(node.outputs)
     return found

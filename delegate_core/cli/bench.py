@@ -8,7 +8,7 @@ from typing import Any
 from ..tools import tables
 from ..tools.bench import Benchmark, Schedule, bench
 from .delegate_flags import make_delegate
-from .flags import at_least
+from .flags import at_least, require_driver
 from .model_flags import add_model_command, add_model_flags, open_workload, say_origins, say_placement
 from .terminal import FINE, print_json, print_table, progress, say
 
@@ -39,6 +39,7 @@ def add_parser(subparsers: Any) -> None:
         "--num-threads", type=at_least(-1), default=1, metavar="N", help="for the CPU's run; default: 1"
     )
     add_model_flags(parser)
+    require_driver(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -53,6 +53,7 @@ def _name_or_number(text: str) -> str | int:
 
 def _add_option(group: Any, option: Field[Any]) -> None:
     names = [_flag(name) for name in (option.name, _BENCHMARK_NAMES.get(option.name)) if name]
+    names += ["--device"] * (option.name == "accelerator_name")
     kind, text, choices = str(option.type), option.metadata["help"], option.metadata["choices"]
     settings = {
         "dest": option.name,

@@ -17,7 +17,7 @@ from ..tools.verify import REPEATS, default_tolerance, verify
 from .delegate_flags import make_delegate
 from .explain import say_reasons
 from .exports import add_export_flags, export
-from .flags import add_switch, at_least
+from .flags import add_switch, at_least, require_driver
 from .model_flags import (
     add_model_command,
     add_model_flags,
@@ -57,6 +57,7 @@ def add_parser(subparsers: Any) -> None:
     add("--relative", type=at_least(0.0), metavar="X", help="how far one float op may be off; default: 1e-5")
     add("--max-error", type=at_least(0.0), default=0.0, metavar="X", help="a higher limit for the outputs")
     add_model_flags(parser)
+    require_driver(parser)
 
 
 def run(args: argparse.Namespace) -> int:

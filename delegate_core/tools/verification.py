@@ -93,7 +93,7 @@ class Verification:
 
     @property
     def passed(self) -> bool:
-        agree = bool(self.outputs) and all(output.agrees for output in self.outputs)
+        agree = bool(self.outputs) and not any(output.differs for output in self.outputs)
         return agree and self.instability is None and self.first_divergence is None
 
     @property

@@ -76,7 +76,7 @@ def verify(
     checks = NodeChecks(dissection, runs, kernels, whole, parts, limits)
     checked, findings = _check_nodes(result.nodes, dissection.computing, checks, progress)
     progress(0, 0)
-    if not (findings or all(output.agrees for output in result.outputs)):
+    if not (findings or not any(output.differs for output in result.outputs)):
         findings = dict(filter(None, [checks.shortest_divergence(checked)]))
     for node, finding in findings.items():
         result.nodes[node].status, result.nodes[node].detail = finding.fault, finding.detail

@@ -138,7 +138,8 @@ class Workload:
         if size > MAX_RANDOM_ELEMENTS:
             raise InputError(f"the inputs have {size} elements, and at most {MAX_RANDOM_ELEMENTS} are drawn")
         wanted = entry.subgraph._replace(inputs=tuple(entry.subgraph.inputs[i] for i in positions))
-        runs = random_inputs(entry.graph._replace(subgraphs=(wanted,)), seed, invocations, entry.shapes)
+        graph = Graph((wanted, *entry.graph.subgraphs[1:]))
+        runs = random_inputs(graph, seed, invocations, entry.shapes)
         drawn, rng = [dict(zip(positions, arrays)) for arrays in runs], np.random.default_rng(seed)
         for name, (low, high) in ranges.items():
             tensor = tensors[position := entry.position(name)]

@@ -20,13 +20,18 @@ def floats(*values):
     ("actual", "expected", "tensor", "words"),
     [
         (floats(1, 2, 3.00001), floats(1, 2, 3), FLOAT, None),
-        (floats(1, 2, 3.001), floats(1, 2, 3), FLOAT, "1 of 3 elements differ; the worst, at [2], is 3.001, expected 3.0"),
+        (
+            floats(1, 2, 3.001),
+            floats(1, 2, 3),
+            FLOAT,
+            "1 of 3 elements differ; the worst, at [2], is 3.001, expected 3.0",
+        ),
         (floats(np.nan, np.inf), floats(np.nan, np.inf), FLOAT, None),
         (floats(np.nan), floats(1), FLOAT, "is nan"),
         (floats(1), floats(np.inf), FLOAT, "expected inf"),
         (floats(1, 2), floats(1, 2)[None], FLOAT, "the shape is (2,), expected (1, 2)"),
         (RAMP + RAMP % 2, RAMP, BYTES, None),
-        (RAMP + RAMP % 3, RAMP, BYTES, "is 14, expected 12 (atol 1)"),
+        (RAMP + RAMP % 3, RAMP, BYTES, "is 13, expected 11 (atol 1)"),
         (RAMP - 1, RAMP, BYTES, "one step too low"),
         (RAMP[:4] - 1, RAMP[:4], BYTES, None),
         (np.uint8([0]), np.uint8([255]), BYTES, "is 0, expected 255"),
@@ -61,7 +66,7 @@ def relu(*quantization):
 
 @pytest.mark.parametrize(
     ("ours", "theirs", "agrees"),
-    [(1.0009, [1, 1], True), (1.0011, [1, 1], False), (1.039, [1, 1.01], True), (1.041, [1, 1.01], False)],
+    [(1.0009, [1, 1], True), (1.0011, [1, 1], False), (1.037, [1, 1.009], False), (1.035, [1, 1.009], True)],
 )
 def test_a_model_may_be_off_by_the_floor_or_three_times_the_spread(ours, theirs, agrees):
     expected = {name: [[floats(value)]] for name, value in zip("ab", theirs)}

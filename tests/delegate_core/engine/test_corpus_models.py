@@ -27,7 +27,7 @@ def test_model_agrees_with_the_cpu(name):
 
     def report_of(delegate, host=in_interpreter):
         for verdict in model_agreement(graph, host(path, delegate, inputs), expected):
-            assert verdict.agrees, f"{delegate.name} at level {delegate.report.feature_level}: {verdict}"
+            assert not verdict.differs, f"{delegate.name}, level {delegate.report.feature_level}: {verdict}"
         return delegate.report
 
     for kind in (NnapiDelegate, NeuronDelegate):
