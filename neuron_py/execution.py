@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import nnapi_py
-from nnapi_py.spec import Operand
+from nnapi_py.spec import ModelSpec, Operand
 
 from .codes import CacheFlush
 
@@ -14,7 +15,38 @@ _MAX_MILLISECONDS = 2**16 - 1
 
 
 class Execution(nnapi_py.Execution):
-    """One computation. It can be repeated, and its buffers can't supply shapes."""
+    """One computation. It can be repeated, and its buffers can't supply shapes.
+
+    Buffers that go by pointer are set again before each computation, as Neuron's known clients do.
+    """
+
+    def __init__(self, runtime: nnapi_py.Runtime, compilation: Any, spec: ModelSpec) -> None:
+        super().__init__(runtime, compilation, spec)
+        #: By role and position, the call that sets a pointer again.
+        self._pointers: dict[tuple[str, int], Callable[[], int]] = {}
+
+    def _note_buffer(self, role: str, index: int, pointer: Any, length: int) -> None:
+        if pointer is None:
+            self._pointers.pop((role, index), None)
+        else:
+            call, null = getattr(self._calls, f"Execution_set{role}"), self._calls.ffi.NULL
+            self._pointers[role, index] = partial(call, self.ptr, index, null, pointer, length)
+
+    def prepare(self, burst: nnapi_py.Burst | None = None) -> Callable[[], int]:
+        compute, pointers = super().prepare(burst), self._pointers
+        return partial(self._library.batch, lambda: _call_each(pointers.values()) or compute())
+
+    def start(self, after: Iterable[nnapi_py.Event] | None = None, *, timeout_ns: int = 0) -> nnapi_py.Event:
+        if code := _call_each(self._pointers.values()):
+            raise self.compute_error(code)
+        return super().start(after, timeout_ns=timeout_ns)
+
+    def close(self) -> None:
+        super().close()
+        self._pointers = {}
+
+    def pad_buffers(self, multiple: int) -> None:
+        self._pad_to = multiple
 
     def _c_type(self, operand: Operand | None, shape: Sequence[int] | None) -> tuple[Any, Any]:
         return self._calls.ffi.NULL, None
@@ -41,3 +73,11 @@ class Execution(nnapi_py.Execution):
     def set_cache_flush(self, hint: CacheFlush) -> None:
         """Leave out cache maintenance for memory that the CPU does not touch. Call it before setting any."""
         self._calls("Execution_setCacheFlushHint", self.ptr, hint)
+
+
+def _call_each(calls: Iterable[Callable[[], int]]) -> int:
+    """The code of the first call that fails, or 0."""
+    for call in list(calls):  # other threads may set buffers meanwhile
+        if code := call():
+            return code
+    return 0

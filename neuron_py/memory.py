@@ -7,7 +7,8 @@ import os
 import struct
 
 import nnapi_py
-from nnapi_py.memory import map_region
+from nnapi_py.android import on_android
+from nnapi_py.memory import allocate, from_new_fd, map_region
 
 DMA_HEAPS = "/dev/dma_heap"
 
@@ -22,8 +23,29 @@ class HostMemory(nnapi_py.Memory):
     registered = False
 
     def __init__(self, runtime: nnapi_py.Runtime, size: int) -> None:
-        region = map_region(mmap.mmap(-1, size))
+        region = map_region(mmap.mmap(-1, size, mmap.MAP_PRIVATE))
         super().__init__(runtime, runtime.ffi.cast("void*", region.start), lambda _: None, size, region)
+
+
+def device_memory(runtime: nnapi_py.Runtime, size: int, *, cacheable: bool = True) -> nnapi_py.Memory:
+    """New memory that the APU uses in place: an AHardwareBuffer on Android, and a dma-buf on other Linux.
+
+    The stub, which needs no heap, gets plain shared memory in place of a dma-buf.
+    """
+    if on_android():
+        return runtime.hardware_memory(size, cacheable=cacheable)
+    if runtime.is_stub:
+        return allocate(runtime, size)
+    uncached = not cacheable and os.path.exists(os.path.join(DMA_HEAPS, "system-uncached"))
+    try:
+        return dma_memory(runtime, size, "system-uncached" if uncached else "system")
+    except OSError as error:
+        raise nnapi_py.Error(f"a dma-buf of {size} bytes can't be had from {DMA_HEAPS}: {error}") from None
+
+
+def dma_memory(runtime: nnapi_py.Runtime, size: int, heap: str) -> nnapi_py.Memory:
+    """See `Runtime.dma_memory`."""
+    return from_new_fd(runtime, allocate_dma_buffer(size, heap), size)
 
 
 def allocate_dma_buffer(size: int, heap: str) -> int:

@@ -68,9 +68,34 @@ class Model(nnapi_py.Model):
         self._record(index, type=OperandCode.TENSOR_QUANT8_ASYMM, scale=1.0)  # plain bytes, to the table
         return super()._extension_in_c(table.GENERAL_OPERATION, (*inputs, index))
 
-    def supported_operations(self, devices: Devices | None = None) -> list[bool]:
-        if devices is not None:
-            return super().supported_operations(devices)
+    def supported_operations(
+        self,
+        devices: Devices | None = None,
+        *,
+        preference: int | str | None = None,
+        priority: int | str | None = None,
+        options: str = "",
+        optimization_hint: int | str | None = None,
+        l1_memory_kb: int | None = None,
+    ) -> list[bool]:
+        """For each operation, whether it can be compiled with these arguments of `compile`.
+
+        A library that can't ask a compilation is asked about the model, and the settings don't count.
+        """
+        chosen = None if devices is None else self.runtime.find_devices(devices)
+
+        def ask_compilation() -> list[bool]:
+            with self._tuned(chosen, options, optimization_hint, l1_memory_kb) as compilation:
+                if preference is not None:
+                    compilation.set_preference(preference)
+                if priority is not None:
+                    compilation.set_priority(priority)
+                return compilation.supported_operations()
+
+        if self._calls.has("Compilation_getSupportedOperations"):
+            return self._library.batch(ask_compilation)
+        if chosen is not None:
+            return super().supported_operations(chosen)
         flags = self._calls.ffi.new("bool[]", len(self._spec.operations))
         self._calls("Model_getSupportedOperations", self.ptr, flags, len(flags))
         return list(flags)
@@ -78,17 +103,26 @@ class Model(nnapi_py.Model):
     def compilation(self, devices: Devices | None = None, *, options: str = "") -> Compilation:
         """An unfinished compilation. `options` are for the compiler, in its own command-line form."""
         chosen = None if devices is None else self.runtime.find_devices(devices)
-        text = options.encode()
-        at_creation = options and chosen is None and self._calls.has("Compilation_createWithOptions")
-        if at_creation:
-            created = self._calls.ffi.new("NeuronCompilation**")
+        # On a device, options are set afterwards. Only a compiler for hosts takes them at creation.
+        if options and chosen is None and not self._calls.has("Compilation_setOptimizationString"):
+            created, text = self._calls.ffi.new("NeuronCompilation**"), options.encode()
             self._calls("Compilation_createWithOptions", self._pin(text), created, text)
-            raw = created[0]
-        else:
-            raw = self._create_compilation(chosen)
+            return Compilation(self.runtime, created[0], self.ptr, self._spec)
+        raw = self._create_compilation(chosen)
         compilation = Compilation(self.runtime, raw, self.ptr, self._spec, chosen or ())
-        if options and not at_creation:
+        if options:
             compilation.set_optimization_string(options)
+        return compilation
+
+    def _tuned(
+        self, devices: Devices | None, options: str, hint: int | str | None, l1_memory_kb: int | None
+    ) -> Compilation:
+        """An unfinished compilation with the settings that only Neuron has."""
+        compilation = self.compilation(devices, options=options)
+        if hint is not None:
+            compilation.set_optimization_hint(hint)
+        if l1_memory_kb is not None:
+            compilation.set_l1_memory_kb(l1_memory_kb)
         return compilation
 
     def compile(
@@ -106,12 +140,24 @@ class Model(nnapi_py.Model):
         boost: int | None = None,
     ) -> Compilation:
         """As `nnapi_py.Model.compile`, with Neuron's own settings. Neuron has no `timeout_ns`."""
-        compilation = self.compilation(devices, options=options)
-        compilation.boost = boost
-        if optimization_hint is not None:
-            compilation.set_optimization_hint(optimization_hint)
-        if l1_memory_kb is not None:
-            compilation.set_l1_memory_kb(l1_memory_kb)
+        chosen = None if devices is None else self.runtime.find_devices(devices)
         settings = options, optimization_hint, l1_memory_kb
-        self._compile(compilation, preference, priority, timeout_ns, cache_dir, cache_token, *settings)
-        return compilation
+
+        def create() -> Compilation:
+            compilation = self._tuned(chosen, *settings)
+            compilation.boost = boost
+            self._compile(compilation, preference, priority, timeout_ns, cache_dir, cache_token, *settings)
+            return compilation
+
+        return self._library.batch(create)
+
+
+def answers_queries(runtime: nnapi_py.Runtime, *, for_devices: bool) -> bool:
+    """Whether the library has a function behind `Model.supported_operations`, with or without devices."""
+    of_model = "Model_getSupportedOperationsForDevices" if for_devices else "Model_getSupportedOperations"
+    return runtime.has("Compilation_getSupportedOperations") or runtime.has(of_model)
+
+
+def has_extensions(runtime: nnapi_py.Runtime) -> bool:
+    """Whether the library has the calls that an operation whose code is an `Extension` needs."""
+    return runtime.has("Model_getExtensionOperationType") and runtime.has("Model_getExtensionOperandType")

@@ -1,9 +1,8 @@
-"""Memory from the operating system: libandroid's shared memory and hardware buffers, or memfd elsewhere."""
+"""Memory from libandroid: shared memory and hardware buffers."""
 
 from __future__ import annotations
 
 import ctypes
-import os
 import sys
 import weakref
 from functools import cache
@@ -37,18 +36,20 @@ def _open(name: str) -> Any:
 
 def create_shared_memory(size: int) -> int:
     """A new descriptor of `size` zero bytes that a driver's process can map."""
-    if on_android():
-        fd = _open(LIBRARY_NAME).ASharedMemory_create(b"nnapi-py", size)
-        if fd < 0:
-            raise Error(f"ASharedMemory_create could not allocate {size} bytes")
-        return fd
-    fd = os.memfd_create("nnapi-py")
-    try:
-        os.ftruncate(fd, size)
-    except BaseException:
-        os.close(fd)
-        raise
+    if not on_android():
+        from . import sharing
+
+        return sharing.create_shared_memory(size)
+    fd = _open(LIBRARY_NAME).ASharedMemory_create(b"nnapi-py", size)
+    if fd < 0:
+        raise Error(f"ASharedMemory_create could not allocate {size} bytes")
     return fd
+
+
+def protect_shared_memory(fd: int, protection: int) -> None:
+    """Limit all later mappings of the memory to `protection`."""
+    if _open(LIBRARY_NAME).ASharedMemory_setProt(fd, protection):
+        raise Error("ASharedMemory_setProt failed")
 
 
 class HardwareBuffer:

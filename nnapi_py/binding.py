@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import NoReturn
+from functools import partial
 
 from .codes import Duration
-from .errors import ClosedError
 from .execution import Burst, Event, Execution
 from .handle import Closable
 from .spec import Shape
@@ -30,8 +29,9 @@ class _Executions:
         return self.take().prepare(self.burst)()
 
 
-def _closed() -> NoReturn:
-    raise ClosedError("Binding was used after close()")
+def _fail() -> int:
+    """Stands in for the computation of a closed binding, so that `invoke` goes on to find out why."""
+    return -1
 
 
 class Binding(Closable):
@@ -44,7 +44,10 @@ class Binding(Closable):
         super().__init__()
         executions = _Executions(create, burst, reusable)
         self._executions: _Executions | None = executions
-        self._compute = executions.latest.prepare(burst) if reusable else executions.compute
+        self._library = executions.latest.runtime.library
+        self._compute: Callable[[], int] = (
+            executions.latest.prepare(burst) if reusable else partial(self._library.batch, executions.compute)
+        )
 
     def invoke(self) -> None:
         """Compute and wait."""
@@ -53,7 +56,8 @@ class Binding(Closable):
 
     def submit(self, after: Iterable[Event] | None = None) -> Event:
         """Start computing, once any events in `after` complete. Wait for it before touching the buffers."""
-        return self._open().take().start(after)
+        executions, events = self._open(), None if after is None else list(after)
+        return self._library.batch(lambda: executions.take().start(events))
 
     @property
     def execution(self) -> Execution:
@@ -74,7 +78,10 @@ class Binding(Closable):
         return self._executions is None
 
     def close(self) -> None:
-        self._compute, self._executions = _closed, None
+        self._compute, self._executions = _fail, None
 
     def _open(self) -> _Executions:
-        return self._executions or _closed()
+        executions = self._executions
+        if executions is None:
+            raise self._closed_error()
+        return executions

@@ -109,6 +109,13 @@ class Compilation(Handle):
         """Makes executions, even after this handle is closed."""
         return partial(Execution, self.runtime, self.ptr, self._spec)
 
+    @property
+    def prefers_burst(self) -> bool:
+        """Whether its devices are of feature levels 5 to 7, on which TFLite's delegate uses a burst."""
+        if not (self.devices and self._calls.has("Burst_create")):
+            return False
+        return 5 <= min(self.runtime.feature_level, max(device.feature_level for device in self.devices)) <= 7
+
     def burst(self) -> Burst:
         """A new burst, for `Execution.compute` or `bind`."""
         raw = self._calls.get("ANeuralNetworksBurst*", "Burst_create", self.ptr)
@@ -154,11 +161,12 @@ class Compilation(Handle):
         timeout_ns: int | None = None,
         loop_timeout_ns: int | None = None,
         timing: bool = False,
+        pad_to: int = 1,
     ) -> Binding:
         """Tie every input and output to a buffer that is used in place; see `Execution` for what one can be.
 
         Views of a `Memory` reach the driver with no copy. A timeout or `timing` needs a compilation for
-        exactly one device.
+        exactly one device. `pad_to` is for `Execution.pad_buffers`.
         """
         runner.check_count(self.inputs, inputs, "inputs")
         runner.check_count(self.outputs, outputs, "outputs")
@@ -175,13 +183,17 @@ class Compilation(Handle):
                 execution.set_loop_timeout(loop_timeout_ns)
             if timing:
                 execution.set_measure_timing()
+            if pad_to > 1:
+                execution.pad_buffers(pad_to)
             for index, buffer in enumerate(inputs):
                 execution.set_input(index, buffer)
             for index, buffer in enumerate(outputs):
                 execution.set_output(index, buffer)
             return execution
 
-        return Binding(create, self.burst() if burst is True else burst or None, reusable)
+        return self._library.batch(
+            lambda: Binding(create, self.burst() if burst is True else burst or None, reusable)
+        )
 
     def close(self) -> None:
         super().close()

@@ -147,6 +147,7 @@ typedef struct {
     uint32_t width, height, layers, format; uint64_t usage; uint32_t stride, rfu0; uint64_t rfu1;
 } AHardwareBuffer_Desc;
 int ASharedMemory_create(const char* name, size_t size);
+int ASharedMemory_setProt(int fd, int prot);
 int AHardwareBuffer_allocate(const AHardwareBuffer_Desc* desc, void** buffer);
 void AHardwareBuffer_acquire(void* buffer);
 void AHardwareBuffer_release(void* buffer);

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from . import forking
 from .codes import DeviceType, feature_level_of
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ class Device:
     """One device. The library owns it, so there is nothing to close."""
 
     def __init__(self, runtime: Runtime, ptr: Any) -> None:
+        forking.note_use(runtime.library)
         self.library, self.ptr = runtime.library, ptr
         self._calls = runtime.calls
 

@@ -14,6 +14,10 @@ class ClosedError(Error):
     """A handle was used after `close()`."""
 
 
+class ForkError(Error):
+    """A child process tried to use a driver that its parent had used before the fork."""
+
+
 class InputError(ValueError, TypeError):
     """An array or buffer has the wrong shape, type or size for its operand."""
 

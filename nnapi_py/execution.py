@@ -63,6 +63,8 @@ class Execution(Handle):
     one; or None to omit the operand. It is kept alive as long as the execution.
     """
 
+    _pad_to = 1
+
     def __init__(self, runtime: Runtime, compilation: Any, spec: ModelSpec) -> None:
         calls = runtime.calls
         raw = calls.get(f"{calls.api.prefix}Execution*", "Execution_create", compilation)
@@ -134,16 +136,22 @@ class Execution(Handle):
         operand_type, _sizes = self._c_type(operand, shape)
         if memory is None:
             call, lent = f"Execution_set{role}", ffi.from_buffer(array) if length else ffi.NULL
-            code = getattr(self._calls, call)(self.ptr, index, operand_type, lent, length)
+            place: tuple[int, ...] = (length,)
         else:
             call, lent = f"Execution_set{role}FromMemory", self.runtime.pointer_of(memory)
-            code = getattr(self._calls, call)(self.ptr, index, operand_type, lent, offset, length)
+            padded = length + -length % self._pad_to
+            place = memory.lead + offset, padded if offset + padded <= memory.size else length
+        code = getattr(self._calls, call)(self.ptr, index, operand_type, lent, *place)
         given = Given(length, array, None if shape is None else tuple(shape), memory is None and not length)
         if code:
             del lent, held
             raise self._calls.api.error(call, code, explain_buffer(name, operand, given))
         held[role, index] = lent
+        self._note_buffer(role, index, lent if memory is None else None, length)
         self._buffers[role.lower(), index] = given
+
+    def _note_buffer(self, role: str, index: int, pointer: Any, length: int) -> None:
+        """Called once a buffer is set. `pointer` is None for one that went as part of a memory."""
 
     def _c_type(self, operand: Operand | None, shape: Sequence[int] | None) -> tuple[Any, Any]:
         """The OperandType argument that supplies `shape`, and the sizes that it points to."""
@@ -172,6 +180,15 @@ class Execution(Handle):
     def enable_padding(self, enable: bool = True) -> None:
         """Allow buffers that are longer than their operands. Call it before setting any."""
         self._calls("Execution_enableInputAndOutputPadding", self.ptr, enable)
+
+    def pad_buffers(self, multiple: int) -> None:
+        """Round up the length of each buffer in a `Memory` to this `multiple`, where the runtime allows.
+
+        A driver may then overwrite the bytes up to there, and can spare a copy. Call it before setting any.
+        """
+        if self._calls.has("Execution_enableInputAndOutputPadding"):
+            self.enable_padding()
+            self._pad_to = multiple
 
     def add_extension_attribute(self, extension: str, code: int, data: bytes) -> None:
         """Pass a vendor's own setting."""

@@ -8,11 +8,15 @@ lent buffers. Shares are outside every garbage cycle, so frees come in that orde
 from __future__ import annotations
 
 import atexit
+import contextlib
+import os
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .errors import ClosedError
+from . import forking
+from .errors import ClosedError, Error
+from .lost import DriverLostError
 
 if TYPE_CHECKING:
     from .runtime import Runtime
@@ -20,16 +24,19 @@ if TYPE_CHECKING:
 _Self = TypeVar("_Self", bound="Closable")
 
 #: For each live C object, by the id of the weak reference to its share: that reference, how to free the
-#: object, its raw pointer and what it pins.
-_live: dict[int, tuple[Any, Callable[[Any], None], Any, list[Any]]] = {}
+#: object, its raw pointer, what it pins, and its library.
+_live: dict[int, tuple[Any, Callable[[Any], None], Any, list[Any], Any]] = {}
+#: Those that a parent process made on a real driver. They are the parent's to free.
+_inherited: list[Any] = []
 _open: weakref.WeakSet[Closable] = weakref.WeakSet()
 _exited = False
 
 
 def _release(reference: Any) -> None:
-    if not _exited:
-        _, free, raw, _pinned = _live.pop(id(reference))
-        free(raw)
+    if not _exited and id(reference) in _live:
+        _, free, raw, _pinned, _ = _live.pop(id(reference))
+        with contextlib.suppress(DriverLostError):  # the object went with its driver
+            free(raw)
 
 
 @atexit.register
@@ -42,8 +49,26 @@ def _close_all() -> None:
     _exited = True
 
 
+def _close_inherited() -> None:
+    """In a child process, close the handles of real drivers without calling those drivers."""
+    for key, (*_, library) in list(_live.items()):
+        if not forking.survives_fork(library):
+            _inherited.append(_live.pop(key, None))
+    for handle in list(_open):
+        if handle._library is not None and not forking.survives_fork(handle._library):
+            handle._lost_in_fork = True
+            handle.close()
+
+
+os.register_at_fork(after_in_child=_close_inherited)
+
+
 class Closable:
     """A context manager that is closed at exit if it is still open."""
+
+    #: The library whose C objects it holds, if it holds any.
+    _library: Any = None
+    _lost_in_fork = False
 
     def __init__(self) -> None:
         _open.add(self)
@@ -58,7 +83,9 @@ class Closable:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _closed_error(self) -> ClosedError:
+    def _closed_error(self) -> Error:
+        if self._lost_in_fork:
+            return forking.fork_error(f"this {type(self).__name__}")
         return ClosedError(f"{type(self).__name__} was used after close()")
 
 
@@ -66,13 +93,14 @@ class Handle(Closable):
     """Owns a share of a C object. `pinned` are the shares and buffers that must outlive that object."""
 
     def __init__(self, runtime: Runtime, raw: Any, free: Callable[[Any], None], *pinned: Any) -> None:
+        forking.note_use(runtime.library)
         super().__init__()
-        self.runtime = runtime
+        self.runtime, self._library = runtime, runtime.library
         self._calls = runtime.calls
         self._share = self._calls.ffi.cast(self._calls.ffi.typeof(raw), raw)
         self._pinned = list(pinned)
         reference = weakref.ref(self._share, _release)
-        _live[id(reference)] = (reference, free, raw, self._pinned)
+        _live[id(reference)] = (reference, free, raw, self._pinned, runtime.library)
 
     @property
     def ptr(self) -> Any:

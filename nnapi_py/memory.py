@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from . import forking, sharing
 from .android import HardwareBuffer
 from .errors import InputError
 from .handle import Handle
@@ -49,6 +50,8 @@ class Memory(Handle):
 
     #: False where the driver has no object for the memory, and is given pointers into it.
     registered = True
+    #: How many bytes the driver's object has before ours. NNAPI wants it to start on a page of its file.
+    lead = 0
 
     def __init__(
         self,
@@ -84,6 +87,10 @@ class Memory(Handle):
 
     def copy_to(self, other: Memory) -> None:
         """Copy all of this memory into `other`. This is the only way in or out of a device's own memory."""
+        if self.lead or other.lead:
+            raise InputError(
+                "copy_to needs memories whose offset in their file is a multiple of the page size"
+            )
         self._calls("Memory_copy", self.ptr, self.runtime.pointer_of(other))
 
     def close(self) -> None:
@@ -110,6 +117,19 @@ def map_region(mapping: Any, skip: int = 0) -> Region:
     return Region(data.ctypes.data + skip, data.flags.writeable, data)
 
 
+def allocate(runtime: Runtime, size: int) -> Memory:
+    """See `Runtime.memory`."""
+    return from_new_fd(runtime, sharing.create_shared_memory(size), size)
+
+
+def from_new_fd(runtime: Runtime, fd: int, size: int) -> Memory:
+    """The memory of a buffer that we have just allocated. This closes `fd`."""
+    try:
+        return runtime.memory_from_fd(fd, size, writable=True, mapping=forking.map_own(fd, size))
+    finally:
+        os.close(fd)
+
+
 def from_fd(
     runtime: Runtime, fd: int, size: int | None, offset: int, writable: bool | None, mapping: Any
 ) -> Memory:
@@ -122,36 +142,37 @@ def from_fd(
     if stat.S_ISREG(status.st_mode) and offset + size > status.st_size:  # reading there would be a bus error
         raise InputError(f"{size} bytes at offset {offset} do not fit in a file of {status.st_size} bytes")
     if mapping is None:
-        region = _map_descriptor(fd, size, offset, writable)
+        region = map_part(fd, size, offset, _is_writable(fd) if writable is None else writable)
     elif len(mapping) < size:
         raise InputError(f"the mapping has {len(mapping)} bytes, not {size}")
     else:
         region = map_region(mapping)
         region = region._replace(writable=region.writable and writable is not False)
-    calls = runtime.calls
+    calls, lead = runtime.calls, offset % mmap.PAGESIZE
     own_fd = os.dup(fd)
     try:
-        protection = _protection(region.writable)
-        raw = calls.get(f"{calls.api.prefix}Memory*", "Memory_createFromFd", size, protection, own_fd, offset)
+        arguments = lead + size, sharing.protection(region.writable), own_fd, offset - lead
+        raw = calls.get(f"{calls.api.prefix}Memory*", "Memory_createFromFd", *arguments)
     except BaseException:
         os.close(own_fd)
         raise
     memory = Memory(runtime, raw, partial(_free_and_close, calls.Memory_free, own_fd), size, region)
-    memory.fd = own_fd
+    memory.fd, memory.lead = own_fd, lead
     return memory
 
 
-def _protection(writable: bool) -> int:
-    return mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
+def _is_writable(fd: int) -> bool:
+    import fcntl
+
+    return fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDWR
 
 
-def _map_descriptor(fd: int, size: int, offset: int, writable: bool | None) -> Region:
-    if writable is None:
-        import fcntl
-
-        writable = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDWR
-    skip = offset % mmap.ALLOCATIONGRANULARITY
-    return map_region(mmap.mmap(fd, skip + size, prot=_protection(writable), offset=offset - skip), skip)
+def map_part(fd: int, size: int, offset: int, writable: bool) -> Region:
+    """The region of `size` bytes at any `offset` of a descriptor, which must have that many."""
+    if (own := forking.own_mapping(fd)) is not None:
+        return map_region(own, offset)._replace(writable=writable)
+    skip = offset % mmap.PAGESIZE
+    return map_region(sharing.map_descriptor(fd, skip + size, writable, offset - skip), skip)
 
 
 def _free_and_close(free: Callable[[Any], None], fd: int, raw: Any) -> None:
@@ -164,6 +185,8 @@ def from_hardware_buffer(runtime: Runtime, buffer: HardwareBuffer) -> Memory:
     calls = runtime.calls
     pointer = calls.ffi.cast("AHardwareBuffer*", buffer.address)
     raw = calls.get(f"{calls.api.prefix}Memory*", "Memory_createFromAHardwareBuffer", pointer)
+    if buffer.data and buffer.writable and buffer.data % mmap.PAGESIZE == 0:
+        forking.keep_from_children(buffer, buffer.data, buffer.size)
     region = Region(buffer.data, buffer.writable, buffer) if buffer.data else None
     return Memory(runtime, raw, calls.Memory_free, buffer.size, region, buffer)
 

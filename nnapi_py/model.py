@@ -133,6 +133,8 @@ class Model(ModelCalls):
 
     def compilation(self, devices: Devices | None = None) -> Compilation:
         """An unfinished compilation, to set up call by call."""
+        if devices is None and not self._calls.has("Compilation_create"):  # a vendor's support library
+            devices = self.runtime.devices
         chosen = None if devices is None else self.runtime.find_devices(devices)
         return Compilation(self.runtime, self._create_compilation(chosen), self.ptr, self._spec, chosen or ())
 
@@ -158,9 +160,12 @@ class Model(ModelCalls):
         With `cache_dir` the driver may keep its work there, under a key made from the model, its weights,
         these options and the devices. A `cache_token` of 32 bytes replaces that key.
         """
-        compilation = self.compilation(devices)
-        self._compile(compilation, preference, priority, timeout_ns, cache_dir, cache_token)
-        return compilation
+        chosen = None if devices is None else self.runtime.find_devices(devices)
+        return self._library.batch(
+            lambda: self._compile(
+                self.compilation(chosen), preference, priority, timeout_ns, cache_dir, cache_token
+            )
+        )
 
     def _compile(
         self,
@@ -171,7 +176,7 @@ class Model(ModelCalls):
         cache_dir: str | os.PathLike[str] | None,
         cache_token: bytes | None,
         *other_options: Any,
-    ) -> None:
+    ) -> Compilation:
         try:
             if preference is not None:
                 compilation.set_preference(preference)
@@ -189,6 +194,7 @@ class Model(ModelCalls):
         except BaseException:
             compilation.close()
             raise
+        return compilation
 
     def _finish_compilation(self, compilation: Compilation) -> None:
         try:

@@ -61,7 +61,15 @@ class ModelCalls(Handle):
         """Whole models come through this loop, so it makes the common calls itself."""
         calls, recorded = self._calls, self._spec.operands
         ffi, add, set_value = calls.ffi, calls.Model_addOperand, calls.Model_setOperandValue
-        shared = [(ffi.cast("char*", m.region.start), m.size, self._hold(m)) for m in memories if m.region]
+        shared = [
+            (
+                ffi.cast("char*", memory.region.start - memory.lead),
+                memory.lead + memory.size,
+                self._hold(memory),
+            )
+            for memory in memories
+            if memory.region
+        ]
         ctype = ffi.typeof(calls.api.prefix + "OperandType*")
         tensor, sizes = ffi.new(ctype), ffi.NULL
         room = 0
@@ -183,7 +191,7 @@ class ModelCalls(Handle):
         index, length = as_index(operand), memory.size - offset if length is None else length
         if not 0 <= offset <= offset + length <= memory.size:
             raise InputError(f"{length} bytes at offset {offset} do not fit in {memory.size} bytes")
-        self._send_memory(index, self._hold(memory), offset, length)
+        self._send_memory(index, self._hold(memory), memory.lead + offset, length)
         self._spec_is_complete &= memory.region is not None
         data = memory.view(np.uint8, length, offset) if memory.region else bytes(length)
         self._record(index, value=typed(self._declared(index), data))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -70,12 +71,8 @@ def run_in_place(
     sizes = _first_sizes(spec, inputs, learned)
     while True:
         outputs = [_output(operand, sizes.get(index)) for index, operand in enumerate(operands)]
-        with compilation.execution() as execution:
-            for index, array in enumerate(inputs):
-                execution.set_input(index, array)
-            for index, output in enumerate(outputs):
-                execution.set_output(index, output)
-            code = execution.prepare()()
+        execution, code = compilation.runtime.library.batch(partial(_attempt, compilation, inputs, outputs))
+        with execution:
             if not code:
                 for index in sizes:
                     shape = execution.output_shape(index)
@@ -87,6 +84,22 @@ def run_in_place(
                 raise execution.compute_error(code)
         sizes.update(larger)
         learned.update(larger)
+
+
+def _attempt(
+    compilation: Compilation, inputs: list[Array | None], outputs: list[Array]
+) -> tuple[Execution, int]:
+    """A new execution that has computed on these buffers, and its result code."""
+    execution = compilation.execution()
+    try:
+        for index, array in enumerate(inputs):
+            execution.set_input(index, array)
+        for index, output in enumerate(outputs):
+            execution.set_output(index, output)
+        return execution, execution.prepare()()
+    except BaseException:
+        execution.close()
+        raise
 
 
 def _first_sizes(spec: ModelSpec, inputs: list[Array | None], learned: dict[int, int]) -> dict[int, int]:

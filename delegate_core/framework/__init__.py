@@ -1,5 +1,6 @@
 """Write a TFLite delegate in Python. docs/writing-a-delegate.md is the guide."""
 
+from delegate_core.framework.compatibility import UnsupportedRuntimeError
 from delegate_core.framework.context import Context
 from delegate_core.framework.delegate import (
     DelegateClosedError,
@@ -37,6 +38,7 @@ __all__ = [
     "SerializationError",
     "SimpleDelegate",
     "SimpleDelegateKernel",
+    "UnsupportedRuntimeError",
     "bound_array",
     "partition_nodes",
     "str_fingerprint",

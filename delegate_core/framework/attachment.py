@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from delegate_core.framework import abi
+from delegate_core.framework.compatibility import check_context
 from delegate_core.framework.context import Context
 from delegate_core.framework.delegate import SimpleDelegate
 from delegate_core.framework.partition import Partition
@@ -21,7 +22,7 @@ class Attachment:
     delegate again, after a resize; everything else lasts until the interpreter is destroyed.
     """
 
-    def __init__(self, delegate: SimpleDelegate, address: int, source: Any) -> None:
+    def __init__(self, delegate: SimpleDelegate, address: int, source: bytes | str) -> None:
         self.delegate, self.address = delegate, address
         self.contexts: dict[int, Context] = {}  # by address
         self.slots: dict[int, Slot] = {}  # by the node's user data
@@ -38,6 +39,7 @@ class Attachment:
     def apply(self, address: int, registration: Any) -> int:
         """Delegate nodes of the subgraph whose TfLiteContext is at `address`."""
         self.delegate._check_open()
+        check_context(address)
         context = self.contexts.get(address) or Context(address, self._model, self._shared)
         context.execution_plan = self._model.read(context._c, context.index)
         if address not in self.contexts:
@@ -60,6 +62,11 @@ class Attachment:
             context._delegating = False
         return abi.OK
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether the nodes have been chosen."""
+        return bool(self.contexts) and not any(context._delegating for context in self.contexts.values())
+
     def add_kernel(self, address: int, partition: Partition) -> int:
         """Make a partition's kernel and return its key."""
         context = self.contexts[address]
@@ -71,7 +78,7 @@ class Attachment:
     def fail(self, error: BaseException) -> None:
         """Record an exception from a callback."""
         self.failed = True
-        self.delegate.last_error = error
+        self.delegate.last_error = self.delegate._of_thread.error = error
         for context in self.contexts.values():
             context._lent.clear()
 
@@ -93,6 +100,7 @@ class Attachment:
     def close(self) -> None:
         """Free the kernels, then the bindings, then the shared state, even if some of them raise."""
         with ExitStack() as cleanup:
+            cleanup.callback(self._model.content.close)
             cleanup.callback(self._shared.clear)
             while self._bindings:
                 cleanup.callback(self.delegate.free_buffer_handle, self._bindings.popitem()[1])

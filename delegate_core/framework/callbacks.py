@@ -31,7 +31,7 @@ _APPLIED: set[Attachment] = set()
 _OWNERS: dict[int, Attachment] = {}
 
 
-def attach(delegate: SimpleDelegate, source: Any) -> int:
+def attach(delegate: SimpleDelegate, source: bytes | str) -> int:
     """The address of a fresh TfLiteDelegate, which tells its interpreter from all others."""
     if delegate.flags == DelegateFlags.REQUIRE_PROPAGATED_SHAPES:
         raise ValueError("the flag REQUIRE_PROPAGATED_SHAPES needs ALLOW_DYNAMIC_TENSORS beside it")

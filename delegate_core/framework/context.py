@@ -24,6 +24,7 @@ from nnapi_py.spec import Array
 if TYPE_CHECKING:
     from delegate_core.framework.subgraphs import LiveModel
     from delegate_core.framework.weights import Weights
+    from delegate_core.graph.model_file import ModelFile
 
 
 class _Gone:
@@ -43,7 +44,7 @@ class Context:
         self._model = model
         #: The subgraph's number in the model. The primary one is 0.
         self.index = model.index_of(self._c)
-        #: The `model_content` or `model_path` that the interpreter was given, or None if that is unknown.
+        #: The `model_content` or `model_path` that the interpreter was given.
         self.model_source = model.source
         #: The delegate's own state for this interpreter, common to its subgraphs and emptied at its end.
         self.shared = shared
@@ -63,8 +64,12 @@ class Context:
         return self._model.subgraph(self.index)
 
     def weights(self) -> Weights:
-        """The bytes that the constants of `subgraph()` are views of, and their file if TFLite mapped one."""
+        """The bytes that the constants of `subgraph()` are views of: for a file, a snapshot of it."""
         return self._model.weights[self.index]
+
+    def model_file(self) -> ModelFile:
+        """The whole model as the interpreter loaded it, with its signatures, inputs and outputs."""
+        return self._model.content.open()
 
     def subgraphs(self) -> tuple[Subgraph, ...]:
         """Every subgraph of the model. The first call must come before `prepare`."""

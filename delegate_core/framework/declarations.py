@@ -83,6 +83,4 @@ struct TfLiteContext {
 
 uintptr_t calloc(size_t count, size_t size);
 void free(uintptr_t);
-intptr_t mremap(uintptr_t address, size_t old_size, size_t new_size, int flags, ...);
-int munmap(intptr_t address, size_t size);
 """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import sys
+import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from delegate_core.framework.compatibility import model_of_caller
 from delegate_core.framework.partition import GraphPartitionHelper, Partition
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from nnapi_py.spec import Array
 
 _Delegate = TypeVar("_Delegate", bound="SimpleDelegate")
+_LIMITS = "max_delegated_partitions", "min_nodes_per_partition"
 
 
 class DelegateClosedError(RuntimeError):
@@ -78,15 +81,20 @@ class SimpleDelegate:
     last_error: BaseException | None = None
 
     def __init__(self, *, max_delegated_partitions: int = 0, min_nodes_per_partition: int = 0) -> None:
-        limits = {
-            "max_delegated_partitions": max_delegated_partitions,
-            "min_nodes_per_partition": min_nodes_per_partition,
-        }
-        for option, value in limits.items():
-            if not isinstance(value, int | np.integer) or value < 0:
-                raise ValueError(f"{option} must be a whole number, with 0 for no limit; got {value!r}")
-            if value:
+        for option, value in zip(_LIMITS, (max_delegated_partitions, min_nodes_per_partition)):
+            if value != 0:  # a subclass may have set its own
                 setattr(self, option, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _LIMITS and (not isinstance(value, int | np.integer) or value < 0):
+            raise ValueError(f"{name} must be a whole number, with 0 for no limit; got {value!r}")
+        is_change = name in (*_LIMITS, "flags") and value != getattr(self, name)
+        if is_change and self._attachments and all(each.is_settled for each in self._attachments):
+            raise AttributeError(
+                f"{name} counts when an interpreter is made, and one already uses this delegate: "
+                "set it before that, or make a new delegate"
+            )
+        super().__setattr__(name, value)
 
     @cached_property
     def name(self) -> str:
@@ -140,8 +148,13 @@ class SimpleDelegate:
         """Called once for each binding, when it is replaced or its interpreter or delegate ends."""
 
     def take_error(self) -> BaseException | None:
-        """Give up `last_error`, to raise it. Kept here, its traceback would keep the interpreter alive."""
-        error, self.last_error = self.last_error, None
+        """Give up the latest exception from a callback in this thread, to raise it.
+
+        Other threads' errors are left to them. Kept here, its traceback would keep the interpreter alive.
+        """
+        error = vars(self._of_thread).pop("error", None)
+        if self.last_error is error:
+            self.last_error = None
         return error
 
     def close(self) -> None:
@@ -168,6 +181,10 @@ class SimpleDelegate:
     def _early_bindings(self) -> dict[tuple[int, int], Any]:
         return {}
 
+    @property
+    def _of_thread(self) -> threading.local:
+        return vars(self).get("_locals") or vars(self).setdefault("_locals", threading.local())
+
     def _check_open(self) -> None:
         if self.closed:
             raise DelegateClosedError(f"the delegate {self.name} was used after close()")
@@ -178,9 +195,7 @@ class SimpleDelegate:
 
         self._check_open()
         # Weights are views of the model, and only the calling constructor knows where that came from.
-        arguments = sys._getframe(1).f_locals
-        path = arguments.get("model_path")
-        return attach(self, str(path) if path else arguments.get("model_content"))
+        return attach(self, model_of_caller(sys._getframe(1)))
 
 
 def bound_array(memory: Any, tensor: LiveTensor) -> Array:

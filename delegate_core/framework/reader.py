@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import struct
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,14 @@ from numpy import frombuffer, ndarray
 
 from delegate_core.framework import abi
 from delegate_core.framework.abi import ffi
-from delegate_core.framework.weights import Weights, hold_weights
+from delegate_core.framework.compatibility import changed
+from delegate_core.framework.weights import ModelBytes, Weights
 from delegate_core.graph.blocks import StoredBlocks, with_blocks
 from delegate_core.graph.codes import BUILTIN_CODES, CUSTOM, NEVER_QUANTIZED, NUMPY_TYPES, builtin_name
 from delegate_core.graph.memory import read_bytes, read_elements, read_ints, read_strings, read_struct
 from delegate_core.graph.model import Channels, Node, SparseDimension, Sparsity, Subgraph, Tensor
-from delegate_core.graph.options import default_options, options_from_c
+from delegate_core.graph.options import UNKNOWN, default_options, options_from_c
+from delegate_core.graph.reader import nodes_with_unknown_options
 from delegate_core.graph.sparsity import stored_count
 from nnapi_py.spec import Array
 
@@ -27,6 +30,9 @@ _BLOCKWISE = 2  # TfLiteQuantizationType
 _DENSE = 0  # TfLiteDimensionType
 _FLOAT32 = NUMPY_TYPES["float32"]
 _DELEGATE = BUILTIN_CODES["DELEGATE"]
+#: More than any enumeration in a tensor has members, and less than nearly any pointer or size.
+_MOST_CODES = 128
+_MOST_OPERATORS = 4096
 _FORMATS = {"int": "i", "int32_t": "i", "float": "f", "_Bool": "?", "uintptr_t": "P", "size_t": "N"}
 
 
@@ -49,25 +55,27 @@ _CHANNELS = _layout("TfLiteAffineQuantization", "scale zero_point quantized_dime
 _BLOCKS = struct.Struct("3i")  # the start of TfLiteBlockwiseQuantization
 
 
-def read_subgraph(context: Any, source: Any) -> tuple[Subgraph, Weights, tuple[int, ...]]:
+def read_subgraph(context: Any, index: int, model: ModelBytes) -> tuple[Subgraph, Weights, tuple[int, ...]]:
     """The model's own nodes and tensors, what its constants are views of, and the unclaimed nodes in order.
 
-    `context` must be open to delegates. `source` is for `hold_weights`.
+    `context` must be open to delegates. `model` has the interpreter's model, and `index` is the subgraph's.
     """
     found = ffi.new("uintptr_t *")
     abi.check(context.GetExecutionPlan(context, found), "GetExecutionPlan")
     plan = read_ints(found[0])
-    nodes = _read_nodes(context, max(plan, default=-1) + 1)
     table, count = int(ffi.cast("uintptr_t", context.tensors)), context.tensors_size
     rows = list(_TENSOR.iter_unpack(read_bytes(table, count * _TENSOR.size)))
+    if not all(0 <= row[0] | row[5] | row[9] < _MOST_CODES for row in rows):  # its three enumerations
+        raise changed("the layout of TfLiteTensor")
     names = read_strings(table + _NAME_OFFSET, count, _TENSOR.size)
-    mapped = ((row[1], row[6], row[7]) for row in rows if row[7] and row[1] and row[5] == abi.MMAP_RO)
-    weights = hold_weights(source, mapped)
+    weights = model.weights(next((row[7] for row in rows if row[7] and row[5] == abi.MMAP_RO), 0))
+    nodes = _read_nodes(context, max(plan, default=-1) + 1, nodes_with_unknown_options(model.content, index))
     tensors = _read_tensors(rows, names, weights)
     return Subgraph(tensors, nodes), weights, tuple([i for i in plan if i < len(nodes)])
 
 
-def _read_nodes(context: Any, count: int) -> tuple[Node, ...]:
+def _read_nodes(context: Any, count: int, unknown: set[int]) -> tuple[Node, ...]:
+    """`unknown` are the nodes with options that are newer than ours, which their C structs can't reveal."""
     node_out, registration_out = ffi.new("TfLiteNode **"), ffi.new("TfLiteRegistration **")
     get_node = context.GetNodeAndRegistration
     nodes = []
@@ -76,6 +84,8 @@ def _read_nodes(context: Any, count: int) -> tuple[Node, ...]:
             abi.check(status, "GetNodeAndRegistration")
         node, registration = node_out[0], registration_out[0]
         code, version = registration.builtin_code, registration.version
+        if not 0 <= code < _MOST_OPERATORS:
+            raise changed("the layout of TfLiteRegistration")
         if code == _DELEGATE:
             break  # delegates add their nodes after the model's
         if code == CUSTOM:
@@ -85,6 +95,8 @@ def _read_nodes(context: Any, count: int) -> tuple[Node, ...]:
         else:
             op, custom = builtin_name(code), None
             options = options_from_c(op, version, node.builtin_data)
+            if index in unknown:
+                options = MappingProxyType({**options, UNKNOWN: True})
         inputs, outputs = read_ints(node.inputs), read_ints(node.outputs)
         intermediates = read_ints(node.intermediates)
         nodes.append(Node(op, inputs, outputs, options, version, custom, intermediates))
@@ -94,7 +106,7 @@ def _read_nodes(context: Any, count: int) -> tuple[Node, ...]:
 def _read_tensors(
     rows: list[tuple[Any, ...]], names: list[bytes | None], held: Weights
 ) -> tuple[Tensor, ...]:
-    weights, start, end = held.data.data, held.start, held.start + len(held.data)
+    weights, start, end = held.data.data, held.start, held.start and held.start + len(held.data)
     tensors: list[Tensor] = []
     blocks: dict[int, StoredBlocks] = {}
     for row, name in zip(rows, names):

@@ -7,7 +7,7 @@ from typing import Any
 from delegate_core.framework import abi
 from delegate_core.framework.abi import ffi
 from delegate_core.framework.reader import read_subgraph
-from delegate_core.framework.weights import Weights
+from delegate_core.framework.weights import ModelBytes, Weights
 from delegate_core.graph.model import Subgraph
 
 _ignore_report = ffi.callback("void(void *, void *)", lambda context, message: None)
@@ -16,8 +16,9 @@ _ignore_report = ffi.callback("void(void *, void *)", lambda context, message: N
 class LiveModel:
     """What a delegate has seen of one interpreter's model. It is read while the delegate is being applied."""
 
-    def __init__(self, source: bytes | str | None) -> None:
+    def __init__(self, source: bytes | str) -> None:
         self.source = source
+        self.content = ModelBytes(source)
         self._addresses: list[int] = []
         self._read: dict[int, Subgraph] = {}
         #: For each subgraph that has been read, what its constants are views of.
@@ -38,7 +39,7 @@ class LiveModel:
 
     def read(self, context: Any, index: int) -> tuple[int, ...]:
         """Read a subgraph afresh, and return its nodes that no delegate has claimed."""
-        self._read[index], self.weights[index], unclaimed = read_subgraph(context, self.source)
+        self._read[index], self.weights[index], unclaimed = read_subgraph(context, index, self.content)
         return unclaimed
 
     def subgraph(self, index: int) -> Subgraph:

@@ -1,71 +1,85 @@
-"""Views of an interpreter's weights that stay valid after the interpreter is gone."""
+"""An interpreter's model as bytes that can't change, and that stay valid after the interpreter is gone."""
 
 from __future__ import annotations
 
 import mmap
 import os
 import struct
-import sys
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from delegate_core.framework import abi
-from delegate_core.framework.abi import ffi
-from delegate_core.graph.memory import read_bytes, read_struct
+from delegate_core.graph.memory import read_struct
+from delegate_core.graph.model_file import ModelFile
+from delegate_core.graph.snapshot import Snapshot
+from nnapi_py import sharing
 from nnapi_py.spec import Array
 
-_MREMAP_MAYMOVE = 1
 #: The start of a tflite::MMAPAllocation: two pointers, its kind, then its descriptor, address and size.
 _ALLOCATION = struct.Struct("@PPiiPN")
 _MMAP = 0
 
 
 class Weights(NamedTuple):
-    """A model's bytes from the address `start` on. With `fd` they are all of the file that it opens."""
+    """All of a model's bytes, which TFLite has from the address `start` on, or 0 if that is unknown."""
 
     data: Array
     start: int = 0
-    #: TFLite's own descriptor, which it closes with the interpreter.
+    #: For a model given by path, the shared memory behind `data`. It lasts as long as the interpreter.
     fd: int | None = None
 
 
-def hold_weights(source: Any, constants: Iterator[tuple[int, int, int]]) -> Weights:
-    """The bytes behind constants, each given as its address, its size and its tflite::Allocation.
+class ModelBytes:
+    """The `model_content` of an interpreter, or a snapshot of its `model_path`."""
 
-    No C API describes that class, so its fields count only if they fit a constant and the file.
+    def __init__(self, source: bytes | str) -> None:
+        self._source = source
+        self._snapshot: Snapshot | None = None
+
+    @property
+    def content(self) -> bytes | mmap.mmap:
+        """The bytes, once `weights` has been called."""
+        if isinstance(self._source, bytes):
+            return self._source
+        assert self._snapshot is not None
+        return self._snapshot.data
+
+    def weights(self, allocation: int) -> Weights:
+        """`allocation` is the address of any constant's tflite::Allocation, or 0 if there is no constant."""
+        if isinstance(self._source, bytes):
+            return Weights(np.frombuffer(self._source, np.uint8), sharing.address_of(self._source))
+        fd, start = _mapped_file(allocation)
+        if self._snapshot is None:  # the path may name another file by now, so TFLite's descriptor is better
+            self._snapshot = Snapshot(self._source if fd is None else fd)
+        snapshot, size = self._snapshot, len(self._snapshot.data)
+        if fd is None or snapshot.fd is None or not snapshot.is_copy_of(fd):
+            start = 0
+        else:  # the nodes on the CPU then keep the same weights as ours, whatever happens to the file
+            sharing.map_over(start, size, snapshot.fd, writable=False)
+        return Weights(np.frombuffer(snapshot.data, np.uint8), start, snapshot.fd)
+
+    def open(self) -> ModelFile:
+        """The model that `weights` has the bytes of."""
+        return ModelFile(self._source if self._snapshot is None else self._snapshot.again())
+
+    def close(self) -> None:
+        """Close the snapshot's descriptor."""
+        if self._snapshot is not None:
+            self._snapshot.close()
+
+
+def _mapped_file(allocation: int) -> tuple[int | None, int]:
+    """The descriptor of the file that TFLite has mapped and the mapping's address, or None and 0.
+
+    No C API describes the allocation, so its fields count only if they fit a file.
     """
-    start, size, allocation = next(constants, (0, 0, 0))
-    if not allocation:
-        return Weights(np.frombuffer(b"", np.uint8))
-    _, _, kind, fd, base, length = read_struct(_ALLOCATION, allocation)
-    is_mapped = kind == _MMAP and base % mmap.PAGESIZE == 0 and base <= start <= base + length - size
-    if is_mapped and os.path.isfile(fd) and os.path.getsize(fd) == length:
-        return Weights(_hold(source, base, base + length), base, fd)
-    ends = [start, start + size] + [end for at, count, _ in constants for end in (at, at + count)]
-    return Weights(_hold(source, min(ends), max(ends)), min(ends))
-
-
-def _hold(source: Any, start: int, end: int) -> Array:
-    """The model's bytes between two addresses, read-only and not copied unless a mapping is refused.
-
-    `source` is the `model_content` or `model_path` that the interpreter was given. The array shares the
-    former, or owns a second mapping of the pages that TFLite mapped from the latter. With neither, it is
-    a plain view that lasts as long as the interpreter.
-    """
-    libc = abi.libc()
-    if isinstance(source, bytes):
-        content = np.frombuffer(source, np.uint8)
-        origin = int(ffi.cast("uintptr_t", ffi.from_buffer(source)))
-        if origin <= start and end <= origin + len(source):
-            return content[start - origin : end - origin]
-    pointer = ffi.cast("char *", start)
-    if isinstance(source, str) and sys.platform in ("linux", "android"):
-        lead = start % mmap.PAGESIZE
-        size = lead + end - start
-        twin = libc.mremap(start - lead, 0, size, _MREMAP_MAYMOVE)  # an old size of 0 duplicates
-        if twin == -1:  # as under qemu-user, or with no address space left
-            return np.frombuffer(read_bytes(start, end - start), np.uint8)
-        pointer = ffi.gc(ffi.cast("char *", twin + lead), lambda _: libc.munmap(twin, size))
-    return np.frombuffer(memoryview(ffi.buffer(pointer, end - start)).toreadonly(), np.uint8)
+    if allocation:
+        _, _, kind, fd, start, size = read_struct(_ALLOCATION, allocation)
+        if (
+            kind == _MMAP
+            and start % mmap.PAGESIZE == 0
+            and os.path.isfile(fd)
+            and os.path.getsize(fd) == size
+        ):
+            return fd, start
+    return None, 0

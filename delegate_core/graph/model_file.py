@@ -2,63 +2,70 @@
 
 from __future__ import annotations
 
-import contextlib
-import mmap
 import os
-import stat
-import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+
+from nnapi_py import sharing
 
 from .limits import ModelError
 from .model import Graph
 from .reader import decode
+from .snapshot import Snapshot, Source
 
-Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview"
+__all__ = ["ModelFile", "Source", "read"]
 
 
 class ModelFile:
-    """A model and the bytes behind it. A file is mapped, not read, so it must not be rewritten while in use.
+    """A model and a private, read-only snapshot of its bytes, so its file may change or go while it is used.
 
-    `path` and `fd` are None for a model given as bytes. The descriptor lives as long as this object, and
-    the mapping as long as any of the weights.
+    The weights of `graph` are views of `data`. `path` is None for a model given as bytes.
     """
 
-    def __init__(self, source: Source) -> None:
-        self.path: Path | None = None
-        self.fd: int | None = None
-        self.data: bytes | mmap.mmap
-        try:
-            if isinstance(source, bytes | bytearray | memoryview):
-                self.data = bytes(source)
-            else:
-                self.path = Path(source)
-                self.data = self._map(self.path)
+    def __init__(self, source: Source | Snapshot) -> None:
+        self.path = Path(source) if isinstance(source, str | os.PathLike) else None
+        with _naming(self.path):
+            self._snapshot = source if isinstance(source, Snapshot) else Snapshot(source)
+            self.data = self._snapshot.data
             self.graph: Graph = decode(self.data)
-        except ModelError as error:
-            name = "the model" if self.path is None else repr(str(self.path))
-            raise ModelError(f"can't read {name}: {error}") from None
+
+    @property
+    def fd(self) -> int | None:
+        """The descriptor of the shared memory behind `data`, to give to a driver. None after `close`."""
+        return self._snapshot.fd
 
     @property
     def source(self) -> Path | bytes:
-        """What opens this same model again: its path, unless that now names another file or none."""
-        if self.path is not None and self.fd is not None:
-            with contextlib.suppress(OSError):
-                if os.path.samestat(self.path.stat(), os.fstat(self.fd)):
-                    return self.path
-        return bytes(self.data)
+        """What an interpreter opens this snapshot by: a path that lasts as long as `fd`, or bytes."""
+        path = None if self.fd is None else sharing.path_of(self.fd)
+        return Path(path) if path else bytes(self.data)
 
-    def _map(self, path: Path) -> bytes | mmap.mmap:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise ModelError("it is a folder" if path.is_dir() else "it is not a regular file")
-        if not status.st_size:
-            return b""
-        self.fd = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self.fd)
-        return mmap.mmap(self.fd, 0, access=mmap.ACCESS_READ)
+    def close(self) -> None:
+        """Close the descriptor now, not when this object goes. `graph` and `data` stay valid."""
+        self._snapshot.close()
+
+    def __enter__(self) -> ModelFile:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
 
 def read(source: Source) -> Graph:
     """The graph of a model. Raises `ModelError` if it is damaged, and `OSError` if it can't be opened."""
-    return ModelFile(source).graph
+    if isinstance(source, bytes | bytearray | memoryview):
+        with _naming(None):
+            return decode(bytes(source))
+    with ModelFile(source) as file:
+        return file.graph
+
+
+@contextmanager
+def _naming(path: Path | None) -> Iterator[None]:
+    """Say in each ModelError which model it is about."""
+    try:
+        yield
+    except ModelError as error:
+        name = "the model" if path is None else repr(str(path))
+        raise ModelError(f"can't read {name}: {error}") from None

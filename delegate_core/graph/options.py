@@ -26,6 +26,7 @@ __all__ = [
     "builtin_name",
     "called_subgraphs",
     "default_options",
+    "has_newer_fields",
     "lowest_version",
     "make_options",
     "options_from_c",
@@ -40,6 +41,8 @@ UNKNOWN = "unknown_options"
 
 _NONE: Options = MappingProxyType({})
 _ONLY_UNKNOWN: Options = MappingProxyType({UNKNOWN: True})
+
+_TABLES = {(layout.union, layout.code): layout.table for layout in LAYOUTS.values()}
 
 #: For each operator that runs subgraphs, the options that name them.
 SUBGRAPH_FIELDS = {
@@ -165,6 +168,11 @@ def read_options(flat: FlatReader, op: str, version: int, unions: Sequence[tuple
         elif field.kind.file == "o":
             values[slot] = flat.numbers(values[slot], "i" if field.kind is INTS else "f")
     return _from_file(layout, version, *values)
+
+
+def has_newer_fields(flat: FlatReader, union: int, code: int, position: int) -> bool:
+    """Whether the options at `position`, with this code in this union, have fields that our table lacks."""
+    return bool(position) and flat.table(position, _TABLES.get((union, code), schema.EMPTY))[-1]
 
 
 def _from_file(layout: Layout, version: int, *values: Any) -> Options:

@@ -21,7 +21,7 @@ from .collector import collecting_rarely
 from .flat_reader import FlatReader
 from .limits import MAX_ELEMENTS, MAX_RANK, ModelError
 from .model import Channels, Graph, Node, Signature, SparseDimension, Sparsity, Subgraph, Tensor
-from .options import read_options
+from .options import has_newer_fields, read_options
 from .sparsity import stored_count
 
 T = TypeVar("T")
@@ -50,6 +50,22 @@ def decode(data: bytes | mmap.mmap) -> Graph:
         raise ModelError(_PAST_THE_END) from None
     check_graph(graph)
     return graph
+
+
+def nodes_with_unknown_options(data: bytes | mmap.mmap, subgraph: int) -> set[int]:
+    """The nodes of a subgraph whose tables of options have fields that we don't know."""
+    flat = FlatReader(data)
+    try:
+        subgraphs = flat.tables(flat.table(flat.root(), schema.MODEL)[2])
+        nodes = flat.tables(flat.table(subgraphs[subgraph], schema.SUBGRAPH)[3])
+        return {index for index, node in enumerate(nodes) if _has_unknown_options(flat, node)}
+    except (struct.error, IndexError):
+        raise ModelError(_PAST_THE_END) from None
+
+
+def _has_unknown_options(flat: FlatReader, node: int) -> bool:
+    _, _, _, type_1, table_1, *_, type_2, table_2, _ = flat.table(node, schema.OPERATOR)
+    return has_newer_fields(flat, 1, type_1, table_1) or has_newer_fields(flat, 2, type_2, table_2)
 
 
 def _what_it_is(head: bytes) -> str:

@@ -1,6 +1,7 @@
 """Generates the stub's exported C functions from the bindings' declarations, and links the libraries."""
 
 import os
+import re
 import runpy
 import shlex
 import shutil
@@ -14,10 +15,13 @@ ROOT = HERE.parents[1]
 NNAPI = runpy.run_path(str(ROOT / "nnapi_py" / "declarations.py"))
 NEURON = runpy.run_path(str(ROOT / "neuron_py" / "declarations.py"))
 CODES = runpy.run_path(str(ROOT / "nnapi_py" / "codes.py"))
+#: As older adapters are: without the calls for extensions.
+BASIC_NEURON = NEURON | {"PROTOTYPES": {0: re.sub(r"int \$\w*Extension[^;]*;", "", NEURON["PROTOTYPES"][0])}}
 
 #: Each library: its path, its backend, its declarations and its feature level.
 LIBRARIES = [
     ("libneuron_adapter.so", "neuron", NEURON, CODES["LATEST_FEATURE_LEVEL"]),
+    ("basic/libneuron_adapter.so", "neuron", BASIC_NEURON, CODES["LATEST_FEATURE_LEVEL"]),
     ("libneuralnetworks.so", "nnapi", NNAPI, CODES["LATEST_FEATURE_LEVEL"]),
     *(
         (f"level-{level}/libneuralnetworks.so", "nnapi", NNAPI, level)

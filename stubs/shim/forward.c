@@ -3,6 +3,7 @@
 #include "shim.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -23,6 +24,7 @@
     X(long long, PyLong_AsLongLong, PyObject *)                                  \
     X(void, Py_DecRef, PyObject *)                                               \
     X(int, PyErr_ExceptionMatches, PyObject *)                                   \
+    X(void, PyErr_Clear, void)                                                   \
     X(void, PyErr_Fetch, PyObject **, PyObject **, PyObject **)                  \
     X(void, PyErr_Restore, PyObject *, PyObject *, PyObject *)                   \
     X(void, PyErr_WriteUnraisable, PyObject *)                                   \
@@ -31,7 +33,7 @@
 #define DECLARE(returns, name, ...) static returns (*name)(__VA_ARGS__);
 #define RESOLVE(returns, name, ...) name = dlsym(RTLD_DEFAULT, #name);
 PYTHON_FUNCTIONS(DECLARE)
-static PyObject **PyExc_Exception;
+static PyObject **PyExc_Exception, **PyExc_ImportError;
 
 /* Tells a client that this library is the stub. */
 __attribute__((visibility("default"))) const bool nnapi_py_stub = true;
@@ -53,11 +55,30 @@ static void find_python(void) {
     }
     PYTHON_FUNCTIONS(RESOLVE)
     PyExc_Exception = dlsym(RTLD_DEFAULT, "PyExc_Exception");
+    PyExc_ImportError = dlsym(RTLD_DEFAULT, "PyExc_ImportError");
     reachable = true;
 }
 
-static PyObject *look_up(const char *name) {
+/* The client's own Python may be of another environment. It then borrows the packages that it lacks. */
+static PyObject *import_runtime(void) {
+    static const char borrow[] =
+        "import json, runpy, subprocess\n"
+        "lent = json.loads(subprocess.check_output([python, '-m', 'stub_driver.lending'], cwd='/'))\n"
+        "runpy.run_path(lent['script'])['borrow'](lent)\n";
     PyObject *runtime = PyImport_ImportModule("stub_driver.runtime");
+    if (runtime || !PyErr_ExceptionMatches(*PyExc_ImportError)) return runtime;
+    PyErr_Clear();
+    char python[PATH_MAX];
+    shim_choose_interpreter(python);
+    PyObject *builtins = PyImport_ImportModule("builtins");
+    PyObject *done = builtins ? PyObject_CallMethod(builtins, "exec", "s{sy}", borrow, "python", python) : NULL;
+    Py_DecRef(builtins);
+    Py_DecRef(done);
+    return done ? PyImport_ImportModule("stub_driver.runtime") : NULL;
+}
+
+static PyObject *look_up(const char *name) {
+    PyObject *runtime = import_runtime();
     if (!runtime) return NULL;
     PyObject *function = PyObject_CallMethod(runtime, "look_up", "sisK", shim_backend, shim_feature_level, name,
                                              (unsigned long long)(uintptr_t)&gate);

@@ -17,5 +17,8 @@ extern const char shim_default_python[];
  * Returns `failure` if Python can't be reached. */
 int64_t shim_forward(PyObject **function, const char *name, int64_t failure, const char *format, ...);
 
+/* Writes the path or name of the interpreter that has nnapi-py into `python`, which has PATH_MAX bytes. */
+void shim_choose_interpreter(char *python);
+
 /* Makes sure that Python runs in this process. Returns NULL, or why it can't. */
 const char *shim_start_python(bool *started);

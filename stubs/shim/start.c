@@ -16,7 +16,7 @@
 #define PYTHON(name, returns, ...) ((returns (*)(__VA_ARGS__))dlsym(RTLD_DEFAULT, #name))
 
 /* The interpreter that the user named, or else the one whose site-packages hold this library. */
-static void choose_interpreter(char *python) {
+void shim_choose_interpreter(char *python) {
     const char *named = getenv("NNAPI_STUB_PYTHON");
     if (!named || !*named) named = shim_default_python;
     snprintf(python, PATH_MAX, "%s", *named ? named : "python3");
@@ -51,7 +51,7 @@ static bool ask_interpreter(char *python, char *library) {
 
 static const char *start(void) {
     static char python[PATH_MAX], library[PATH_MAX], reason[PATH_MAX + 256];
-    choose_interpreter(python);
+    shim_choose_interpreter(python);
     if (!ask_interpreter(python, library)) {
         snprintf(reason, sizeof reason, "%s does not start, or lacks nnapi-py or a shared libpython", python);
         return reason;

@@ -7,7 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .distortions import DISTORTIONS
-    from .faults import Abort, Fail, Fault, Flaky, Hang, Lenient, Overrun, StaleCache, Unwritten, WrongKernel
+    from .faults import (
+        Abort,
+        EarlyRead,
+        Fail,
+        Fault,
+        FilesDenied,
+        Flaky,
+        Hang,
+        Lenient,
+        Overrun,
+        StaleCache,
+        Unwritten,
+        WrongKernel,
+    )
     from .history import clear_history, last_rejection, live_handles, received_models, trace
     from .libraries import environment, library_path
     from .profile_file import dump_profile, load_profile
@@ -20,8 +33,10 @@ __all__ = [
     "PROFILES",
     "Abort",
     "Device",
+    "EarlyRead",
     "Fail",
     "Fault",
+    "FilesDenied",
     "Flaky",
     "Hang",
     "Lenient",

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from .fields import Checked, one_of, operation_name, optional, require, sequence, whole
+from .fields import Checked, duration, one_of, operation_name, optional, require, sequence, whole
 
 if TYPE_CHECKING:
     from nnapi_py.spec import Array, Extension
@@ -46,10 +46,6 @@ def _distortion(value: Any) -> Any:
     from .distortions import DISTORTIONS
 
     return value if callable(value) else one_of(value, DISTORTIONS)
-
-
-def _seconds(value: Any) -> Any:
-    return require(value, isinstance(value, int | float) and value >= 0, "a number of seconds")
 
 
 def _signal(value: Any) -> str:
@@ -95,7 +91,7 @@ class Hang(CallFault):
     nth: int | None = None
     operation: str | int | Extension | None = None
 
-    CHECKS = _CALL_CHECKS | {"seconds": optional(_seconds)}
+    CHECKS = _CALL_CHECKS | {"seconds": optional(duration)}
 
 
 @dataclass(frozen=True)
@@ -184,6 +180,19 @@ class StaleCache(Fault):
     """The compilation cache ignores the token and the weights: models of one structure share an entry."""
 
 
+@dataclass(frozen=True)
+class FilesDenied(Fault):
+    """Accelerators are denied the descriptors of ordinary files, as on Android's shared storage.
+
+    They then support no operation of a model that has a constant in such a file, and give no error.
+    """
+
+
+@dataclass(frozen=True)
+class EarlyRead(Fault):
+    """Neuron copies an input that is given by pointer when it is set, and not when it computes."""
+
+
 #: Faults by their `kind` in a profile file.
 KINDS: dict[str, type[Fault]] = {
     "fail": Fail,
@@ -195,4 +204,6 @@ KINDS: dict[str, type[Fault]] = {
     "unwritten": Unwritten,
     "overrun": Overrun,
     "stale_cache": StaleCache,
+    "files_denied": FilesDenied,
+    "early_read": EarlyRead,
 }

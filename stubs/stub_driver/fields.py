@@ -55,6 +55,10 @@ def whole(low: int, high: int | None = None) -> Check:
     return check
 
 
+def duration(value: Any) -> Any:
+    return require(value, isinstance(value, int | float) and value >= 0, "a length of time, from 0 up")
+
+
 def one_of(value: Any, names: Collection[str]) -> str:
     """The name in `names` that `value` spells in any case."""
     spellings = {name.lower(): name for name in names}

@@ -29,8 +29,11 @@ def library_path(backend: str = "nnapi", feature_level: int | None = None) -> Pa
         raise ValueError(f"the feature level is {feature_level!r}; it must be 1 to {LATEST_FEATURE_LEVEL}")
     profile = current_profile()
     level = feature_level or profile.feature_level
-    older = backend == "nnapi" and level < LATEST_FEATURE_LEVEL
-    path = (FOLDER / f"level-{level}" if older else FOLDER) / NAMES[backend]
+    if backend == "nnapi":
+        variant = f"level-{level}" if level < LATEST_FEATURE_LEVEL else ""
+    else:
+        variant = "" if profile.neuron_extensions else "basic"
+    path = FOLDER / variant / NAMES[backend]
     if not path.exists():
         raise FileNotFoundError(
             f"This install of nnapi-py is pure Python, so it lacks the stub's {NAMES[backend]}. To get it, "

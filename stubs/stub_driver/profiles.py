@@ -11,7 +11,7 @@ from nnapi_py.codes import LATEST_FEATURE_LEVEL, DeviceType, OperandCode
 
 from .armnn import OPERATION_TYPES
 from .faults import Fault
-from .fields import Checked, flag, member, operation_name, optional, pairs, sequence, text, whole
+from .fields import Checked, duration, flag, member, operation_name, optional, pairs, sequence, text, whole
 
 CPU_NAME = "nnapi-reference"
 
@@ -22,6 +22,7 @@ class Device(Checked):
 
     operation_types: for some operations, the types that their first input may have.
     constant_weights: convolutions and FULLY_CONNECTED need weights and a bias that are constants.
+    ms_per_operation: how long each of its operations sleeps in an execution.
     """
 
     name: str = "stub-npu"
@@ -39,6 +40,7 @@ class Device(Checked):
     padding: int = 1
     operation_types: Mapping[str, Sequence[str | int]] | Sequence[tuple[str, Sequence[str | int]]] = ()
     constant_weights: bool = False
+    ms_per_operation: float = 0.0
 
     CHECKS = {  # noqa: RUF012
         "name": text,
@@ -56,18 +58,23 @@ class Device(Checked):
         "padding": whole(1, 1 << 20),
         "operation_types": pairs(operation_name, sequence(member(OperandCode))),
         "constant_weights": flag,
+        "ms_per_operation": duration,
     }
 
 
 @dataclass(frozen=True)
 class Profile(Checked):
-    """What the stub pretends to be. NNAPI shows `nnapi-reference` after the `devices`."""
+    """What the stub pretends to be. NNAPI shows `nnapi-reference` after the `devices`.
+
+    neuron_extensions: whether the Neuron library exports the calls for extension operations.
+    """
 
     name: str = "custom"
     feature_level: int = LATEST_FEATURE_LEVEL
     neuron_version: Sequence[int] = (8, 2, 26)
     devices: Sequence[Device] = field(default_factory=lambda: (Device(),))
     faults: Sequence[Fault] = ()
+    neuron_extensions: bool = True
 
     CHECKS = {  # noqa: RUF012
         "name": text,
@@ -75,6 +82,7 @@ class Profile(Checked):
         "neuron_version": sequence(whole(0, 255)),
         "devices": sequence(Device.instance),
         "faults": sequence(Fault.instance),
+        "neuron_extensions": flag,
     }
 
     def __post_init__(self) -> None:
@@ -107,6 +115,7 @@ PROFILES = {
         Profile("ten-operations", devices=[Device(max_operations=10)]),
         Profile("padded", devices=[Device(alignment=128, padding=128)]),
         *(Profile(f"level-{level}", feature_level=level) for level in range(1, LATEST_FEATURE_LEVEL + 1)),
+        Profile("neuron-basic", neuron_extensions=False),
         Profile("neuron-7", neuron_version=(7, 3, 15)),
         Profile("neuron-8", neuron_version=(8, 2, 26)),
         Profile("neuron-9", neuron_version=(9, 0, 0)),

@@ -45,7 +45,7 @@ def test_settings_reach_the_driver(neuron):
     binding.execution.set_deadline(50_000)
     binding.invoke()
     expected = {
-        "Compilation_createWithOptions": "--opt 3",
+        "Compilation_setOptimizationString": "--opt 3",
         "Compilation_setPreference": 3,
         "Compilation_setOptimizationHint": 2,
         "Compilation_setL1MemorySizeKb": 64,

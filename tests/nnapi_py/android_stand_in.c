@@ -21,6 +21,8 @@ int ASharedMemory_create(const char* name, size_t size) {
     return ftruncate(fd, size) ? -1 : fd;
 }
 
+int ASharedMemory_setProt(int fd, int prot) { return 0; }
+
 void AHardwareBuffer_acquire(HardwareBuffer* buffer) { buffer->references++, references++; }
 
 void AHardwareBuffer_release(HardwareBuffer* buffer) {

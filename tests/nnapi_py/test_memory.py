@@ -96,7 +96,6 @@ def counter(stand_in_path, monkeypatch):
     """Makes this Android, with the stand-in as its libandroid. Reads the stand-in's counters."""
     monkeypatch.setattr(android, "LIBRARY_NAME", stand_in_path)
     monkeypatch.setattr("sys.getandroidapilevel", lambda: 33, raising=False)
-    monkeypatch.delattr("os.memfd_create")
     return lambda name: ctypes.c_int.in_dll(ctypes.CDLL(stand_in_path), name).value
 
 

@@ -106,6 +106,9 @@ class Handle:
         self.freed = True
         del live(self.api.backend, self.kind)[self.address]
 
+    def after_fork(self) -> None:
+        """In a child process, give up the work of the parent's other threads."""
+
     def require_alive(self, user: str) -> None:
         """On a device, this would be a use after free."""
         if self.freed:
@@ -120,6 +123,15 @@ class Handle:
 )
 def free(handle: Handle) -> None:
     handle.release()
+
+
+def _after_fork() -> None:
+    for handles in history.handles.values():
+        for handle in list(handles.values()):
+            handle.after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def live(backend: str, kind: str) -> dict[int, Any]:

@@ -111,7 +111,7 @@ class Compilation(Handle):
         answers = {}
         for device in sorted(self.devices, key=lambda device: device.is_cpu):
             if None in placed:
-                answers[device] = refusals = device.refusals(spec, self.model.table)
+                answers[device] = refusals = self.model.refusals(device, spec)
                 placed = [found or (None if refusal else device) for found, refusal in zip(placed, refusals)]
         if None in placed:
             position = placed.index(None)

@@ -83,11 +83,7 @@ class Computation(Event):
                 self._failure = as_rejection(error)
             self.finish(execution)
 
-        try:
-            self._worker = shutdown.start_worker(work)
-        except RuntimeError:
-            execution.state = "done"
-            raise
+        self._worker = shutdown.start_worker(work)
 
     def finish(self, execution: Execution) -> None:
         """Signal the event and its fence."""
@@ -96,6 +92,12 @@ class Computation(Event):
         if self.fence is not None:
             os.eventfd_write(self.fence, 1)
         self._finished.set()
+
+    def after_fork(self) -> None:
+        if not self._finished.is_set():
+            self._failure = Rejected("DEAD_OBJECT", "it was started before a fork, and goes on in the parent")
+            self._finished = threading.Event()
+            self._finished.set()
 
     def join(self) -> Rejected | None:
         self._finished.wait()
@@ -136,9 +138,14 @@ def create_from_fence(api: Api, fd: int) -> Event:
 
 @entry("Execution_startCompute")
 def start_compute(execution: Execution) -> Event:
-    execution.begin()
-    event = Computation(execution, fenced=False)
-    event.start(execution)
+    event, attempt = Computation(execution, fenced=False), object()
+    try:
+        execution.begin(attempt)
+        event.start(execution)
+    except BaseException:
+        if execution.started_by is attempt:
+            execution.state = "done"
+        raise
     return event
 
 
@@ -146,9 +153,9 @@ def start_compute(execution: Execution) -> Event:
 def start_after(execution: Execution, handles: Any, count: int, timeout_ns: int) -> Event:
     require_buffer(handles, count)
     dependencies = resolve_all(execution.api.backend, "Event", handles, count)
-    compilation = execution.compilation
-    execution.begin(fenced=True)
+    compilation, attempt = execution.compilation, object()
     try:
+        execution.begin(attempt, fenced=True)
         if timeout_ns:
             compilation.require_one_device("a timeout")
         event = Computation(execution, fenced=True)
@@ -161,7 +168,8 @@ def start_after(execution: Execution, handles: Any, count: int, timeout_ns: int)
         else:
             event.start(execution, dependencies, timeout_ns)
     except BaseException:
-        execution.state = "done"
+        if execution.started_by is attempt:
+            execution.state = "done"
         raise
     return event
 
@@ -174,7 +182,11 @@ class Burst(Handle):
     def __init__(self, compilation: Compilation) -> None:
         compilation.require_ready()
         self.api, self.compilation = compilation.api, compilation
-        self.lock = threading.Lock()
+        #: Holds the computation that is running, under the key "user".
+        self.running: dict[str, object] = {}
+
+    def after_fork(self) -> None:
+        self.running.clear()
 
 
 entry("Burst_create")(Burst)
@@ -184,9 +196,11 @@ entry("Burst_create")(Burst)
 def burst_compute(execution: Execution, burst: Burst) -> None:
     if burst.compilation is not execution.compilation:
         raise Rejected("BAD_DATA", "the burst and the execution belong to different compilations")
-    if not burst.lock.acquire(blocking=False):
-        raise Rejected("BAD_STATE", "the burst is running another execution")
+    running, attempt = burst.running, object()
     try:
+        if running.setdefault("user", attempt) is not attempt:
+            raise Rejected("BAD_STATE", "the burst is running another execution")
         execution.compute()
-    finally:
-        burst.lock.release()
+    finally:  # with no call in it, Ctrl-C can't strike here
+        if "user" in running and running["user"] is attempt:
+            del running["user"]

@@ -42,6 +42,8 @@ class Execution(Handle):
         self._loop_timeout_ns = DEFAULT_LOOP_TIMEOUT_NS
         self._attributes: set[Extension] = set()
         self._lock = threading.Lock()
+        #: What the latest computation gave to `begin`.
+        self.started_by: object = None
         #: After a computation: each output's shape and whether it fitted, and on success the time taken.
         self._results: list[tuple[Shape, bool]] | None = None
         self._duration_ns: int | None = None
@@ -155,32 +157,28 @@ class Execution(Handle):
 
     @entry("Execution_compute")
     def compute(self) -> None:
-        self.begin()
+        attempt = object()
         try:
+            self.begin(attempt)
             self.run()
-        finally:
-            self.state = "done"
+        finally:  # with no call in it, Ctrl-C can't strike here
+            if self.started_by is attempt:
+                self.state = "done"
 
-    def begin(self, *, fenced: bool = False) -> None:
-        """Enter the running state. A request that is incomplete uses the execution up."""
+    def begin(self, attempt: object, *, fenced: bool = False) -> None:
+        """Enter the running state, and note `attempt` as the reason. An incomplete request uses it up."""
         with self._lock:
             if self.state == "running" or (self.state == "done" and not self.reusable):
                 raise Rejected("BAD_STATE", f"the execution is {self.state}, and not ready to compute again")
-            self.state = "running"
+            self.state, self.started_by = "running", attempt
         self._results = self._duration_ns = None
-        try:
-            self.compilation.require_alive("execution")
-            for side, indexes in zip(_SIDES, (self.spec.inputs, self.spec.outputs)):
-                if len(self.bound[side]) < len(indexes):
-                    missing = min(set(range(len(indexes))) - set(self.bound[side]))
-                    raise Rejected("BAD_DATA", f"{side} {missing} was never set")
-            if fenced and any(
-                out.length and not byte_size(out.operand) for out in self.bound["output"].values()
-            ):
-                raise Rejected("BAD_DATA", "a fenced execution needs the full shape of every output")
-        except BaseException:
-            self.state = "done"
-            raise
+        self.compilation.require_alive("execution")
+        for side, indexes in zip(_SIDES, (self.spec.inputs, self.spec.outputs)):
+            if len(self.bound[side]) < len(indexes):
+                missing = min(set(range(len(indexes))) - set(self.bound[side]))
+                raise Rejected("BAD_DATA", f"{side} {missing} was never set")
+        if fenced and any(out.length and not byte_size(out.operand) for out in self.bound["output"].values()):
+            raise Rejected("BAD_DATA", "a fenced execution needs the full shape of every output")
 
     def run(self, timeout_ns: int = 0) -> None:
         """Compute and write the outputs. `timeout_ns` is a limit besides the execution's own."""
@@ -218,6 +216,8 @@ class Execution(Handle):
                 raise Rejected("OP_FAILED", f"output {position} is omitted, but an operation writes it")
         inputs = [self.bound["input"][position].read() for position in range(len(self.spec.inputs))]
         results = program.executor().run(inputs, loop_timeout_ns=self._loop_timeout_ns, cancelled=cancelled)
+        if program.delay:
+            time.sleep(program.delay)
         if cancelled():
             raise Cancelled
         return results
@@ -267,6 +267,11 @@ class Execution(Handle):
             raise Rejected("BAD_STATE", "a duration needs an execution that asked for timing and succeeded")
         if self.compilation.program.accelerated:
             duration[0] = self._duration_ns
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+        if self.state == "running":
+            self.state = "done"
 
     def require_open(self) -> None:
         if self.state != "open":

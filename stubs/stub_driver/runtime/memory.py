@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import mmap
 import os
+import stat
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from nnapi_py import android
+from nnapi_py import android, sharing
+from nnapi_py.memory import map_part
 from nnapi_py.spec import Array, Operand
 
 from .api import Api, Handle, Rejected, entry, ffi, view
@@ -30,6 +30,8 @@ class Memory(Handle):
     operand: Operand | None = None
     #: Whether something has been written. Only memory from a descriptor starts without.
     written = True
+    #: Whether it maps a file that has a name, which Android may keep from a driver.
+    is_file = False
 
     def __init__(self, api: Api, size: int, data: Array | str, owner: object = None) -> None:
         self.api, self.size, self._data, self._owner = api, size, data, owner
@@ -78,17 +80,23 @@ class Memory(Handle):
 @entry("Memory_createFromFd")
 def create_from_fd(api: Api, size: int, protect: int, fd: int, offset: int) -> Memory:
     try:
-        os.fstat(fd)
+        status = os.fstat(fd)
     except OSError as error:
         raise Rejected("OP_FAILED", f"descriptor {fd} can't be used: {error.strerror}") from None
     if not size or not protect or protect & ~(mmap.PROT_READ | mmap.PROT_WRITE):
         return Memory(api, size, f"its size is {size} and its protection is {protect}")
-    skipped = offset % mmap.ALLOCATIONGRANULARITY
+    is_regular = stat.S_ISREG(status.st_mode)
+    if is_regular and offset + size > status.st_size:
+        return Memory(api, size, f"its file has only {status.st_size} bytes")
     try:
-        mapping = mmap.mmap(fd, skipped + size, prot=protect | mmap.PROT_READ, offset=offset - skipped)
-    except (OSError, ValueError, OverflowError) as error:
+        region = map_part(fd, size, offset, bool(protect & mmap.PROT_WRITE))
+    except (OSError, OverflowError) as error:
         return Memory(api, size, str(error))
-    return Memory(api, size, np.frombuffer(mapping, np.uint8)[skipped:])
+    data = region.owner[region.start - sharing.address_of(region.owner) :][:size]
+    data.flags.writeable = region.writable
+    memory = Memory(api, size, data)
+    memory.is_file = is_regular and status.st_nlink > 0
+    return memory
 
 
 @entry("Memory_createFromAHardwareBuffer")

@@ -21,7 +21,8 @@ from nnapi_py.spec import (
 from nnapi_py.table import Violation, check_channels, check_inputs_and_outputs, check_operand, check_value
 from nnapi_py.table.checks import TYPE_LEVELS
 
-from .. import history, vendor
+from .. import history, settings, vendor
+from ..faults import FilesDenied
 from .api import (
     Api,
     Handle,
@@ -212,9 +213,16 @@ class Model(Handle):
         """Write a flag for each operation: whether any of the devices takes it."""
         if not all(device.is_cpu for device in devices):
             trigger(("support",), self.spec)
-        answers = [device.refusals(self.spec, self.table) for device in devices]
+        answers = [self.refusals(device, self.spec) for device in devices]
         for position in range(len(self.spec.operations)):
             supported[position] = any(refusals[position] is None for refusals in answers)
+
+    def refusals(self, device: Device, spec: ModelSpec) -> list[str | None]:
+        """For each operation of `spec`, this model or its cached form, why the device refuses it."""
+        denied = any(isinstance(each.fault, FilesDenied) for each in settings.planted) and not device.is_cpu
+        if denied and any(isinstance(needed, Memory) and needed.is_file for needed in self._needs):
+            return ["it is denied the file that holds the constants"] * len(spec.operations)
+        return device.refusals(spec, self.table)
 
     def operand(self, index: int) -> Operand:
         """An operand that a call is about to change."""

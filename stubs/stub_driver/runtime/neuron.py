@@ -11,6 +11,7 @@ from nnapi_py.spec import Shape
 from nnapi_py.table import byte_size
 
 from .. import settings, vendor
+from ..faults import EarlyRead
 from .api import Api, Rejected, entry, ffi, read_bytes, read_text
 from .compilation import Compilation
 from .devices import all_devices, chosen_devices
@@ -121,6 +122,12 @@ class NeuronExecution(Execution):
     def require_open(self) -> None:
         if self.state == "running":
             raise Rejected("BAD_STATE", "the execution is running, so it can't be changed")
+
+    @entry("NeuronExecution_setInput", nullable=("type", "buffer"))
+    def set_input(self, index: int, described: Any, buffer: Any, length: int) -> None:
+        if buffer and any(isinstance(each.fault, EarlyRead) for each in settings.planted):
+            buffer = ffi.new("char[]", read_bytes(buffer, length))
+        super().set_input(index, described, buffer, length)
 
     def given_shape(self, described: Any, complete: bool) -> Shape:
         raise Rejected("BAD_DATA", "Neuron takes only null for the type of an input or output")

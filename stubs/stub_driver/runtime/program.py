@@ -27,6 +27,8 @@ class Program:
         self.spec, self._table, self._placement = spec, table, placement
         self.devices = set(placement)
         self.accelerated = not all(device.is_cpu for device in self.devices)
+        #: The seconds that an execution sleeps.
+        self.delay = sum(device.limits.ms_per_operation for device in placement) / 1000
         self._fp16 = spec.relaxed and any(device.limits.fp16 for device in self.devices)
         self._kernels = vendor.kernels(placement[0].api.backend)
         self._executors: dict[bool, Executor] = {}

@@ -85,7 +85,7 @@ def test_neuron_settings_files_reach_the_driver(tmp_path, encoding):
     assert (argument("setPreference"), argument("setPriority"), argument("setOptimizationHint")) == (3, 90, 5)
     assert argument("setOptimizationString") == "--opt 3 --a//b"
     assert (argument("setDeadline"), argument("setAbortTime")) == (700, 9000)
-    assert len(calls("getSupportedOperationsForDevices")) == 1
+    assert len(calls("Compilation_getSupportedOperations")) == 1
     assert stub_driver.received_models()[-1].relaxed
 
 

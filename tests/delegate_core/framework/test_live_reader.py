@@ -1,5 +1,3 @@
-import gc
-
 import numpy as np
 import pytest
 
@@ -73,31 +71,6 @@ def test_weights_are_read_only_views_of_the_bytes_given():
     ready(model, observer)
     assert np.shares_memory(observer.seen[0], np.frombuffer(model, np.uint8))
     assert not observer.seen[0].flags.writeable
-
-
-def test_weights_of_a_file_are_its_mapped_pages_until_they_are_dropped(tmp_path):
-    def is_mapped():
-        with open("/proc/self/maps") as maps:
-            return str(path) in maps.read()
-
-    path = tmp_path / "model.tflite"
-    path.write_bytes(chain("ADD"))
-    observer = Observer(lambda context: context.subgraph().tensors[1].data)
-    ready(path, observer)
-    gc.collect()
-    assert is_mapped()
-    assert observer.seen.pop().tolist() == [3, 3, 3, 3]
-    assert not is_mapped()
-
-
-def test_weights_outlive_the_interpreter_where_their_pages_cannot_be_mapped_twice(tmp_path, monkeypatch):
-    monkeypatch.setattr("delegate_core.framework.weights._MREMAP_MAYMOVE", 0)
-    path = tmp_path / "model.tflite"
-    path.write_bytes(chain("ADD"))
-    observer = Observer(lambda context: context.subgraph().tensors[1].data)
-    ready(path, observer)
-    gc.collect()
-    assert observer.seen.pop().tolist() == [3, 3, 3, 3]
 
 
 @pytest.mark.skipif("litert" not in installed_runtimes(), reason="only LiteRT takes a Path")

@@ -12,6 +12,7 @@ import pytest
 from delegate_core.graph import GraphBuilder, ModelFile, Tensor, difference, read, same_graph, write
 from delegate_core.graph.demo import demo_graph
 from delegate_core.runtimes import make_interpreter
+from nnapi_py.sharing import address_of
 from support import sample_graphs as samples
 from support.delegates import needs_runtime
 from support.interpreting import outputs_of
@@ -108,9 +109,10 @@ def test_reading_a_file_leaves_its_weights_out_of_memory(tmp_path):
     for index in range(1024):  # 64 MiB
         x = b.op("ADD", x, np.full(2**14, index, np.float32))
     (tmp_path / "large.tflite").write_bytes(b.write(x))
-    graph = read(tmp_path / "large.tflite")
+    file = ModelFile(tmp_path / "large.tflite")
+    graph, start = file.graph, address_of(file.data)
     with open("/proc/self/smaps") as maps:
-        resident_kb = int(maps.read().split("large.tflite")[1].split("Rss:")[1].split()[0])
+        resident_kb = int(maps.read().split(f"\n{start:x}-")[1].split("Rss:")[1].split()[0])
     assert resident_kb < 16 * 1024
     assert graph.subgraphs[0].tensors[-2].data[0] == 1023
 
@@ -137,7 +139,8 @@ def test_weights_are_aligned_read_only_views_that_outlive_the_file_object(tmp_pa
 def test_a_model_may_be_bytes_with_metadata_appended(kind):
     file = ModelFile(kind(write(demo_graph()) + b"PK\x03\x04 labels.txt"))
     assert same_graph(file.graph, demo_graph())
-    assert file.path is file.fd is None
+    assert file.path is None
+    assert os.pread(file.fd, 4, 4) == b"TFL3"
 
 
 def test_buffers_and_custom_options_may_lie_after_the_flatbuffer():

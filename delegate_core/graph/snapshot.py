@@ -1,0 +1,89 @@
+"""A private copy of a model's bytes, which nothing can change and a driver's process can map."""
+
+from __future__ import annotations
+
+import copy
+import io
+import mmap
+import os
+import stat
+import weakref
+from typing import TypeAlias
+
+from nnapi_py import android, sharing
+
+from .limits import ModelError
+
+Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview"
+
+_CHUNK = 256 << 10
+
+
+class Snapshot:
+    """The bytes of a file or buffer as they were, in sealed shared memory.
+
+    A mapping of the file itself would change with it, and Android denies drivers the descriptors of files on
+    shared storage. `fd` lasts until `close` or this object's end, and `data` as long as any view of it.
+    """
+
+    def __init__(self, source: Source | int) -> None:
+        """`source` may also be the descriptor of an open file."""
+        self.fd: int | None = None
+        self._origin: os.stat_result | None = None
+        if isinstance(source, bytes | bytearray | memoryview):
+            content = bytes(source)
+            fd = self._copy(io.BytesIO(content), size := len(content))
+        else:
+            fd, size = self._copy_file(source)
+        self.data = sharing.map_descriptor(fd, size, writable=False)
+
+    def close(self) -> None:
+        """Close the descriptor. `data` stays valid."""
+        self.fd = None
+        self._close()
+
+    def is_copy_of(self, fd: int) -> bool:
+        """Whether it was made from this open file, which still has the same size."""
+        status = os.fstat(fd)
+        return bool(self._origin and os.path.samestat(status, self._origin)) and status.st_size == len(
+            self.data
+        )
+
+    def again(self) -> Snapshot:
+        """The same snapshot, with a descriptor of its own."""
+        twin = copy.copy(self)
+        if self.fd is not None:
+            twin._own(os.dup(self.fd))
+        return twin
+
+    def _copy_file(self, source: str | os.PathLike[str] | int) -> tuple[int, int]:
+        if not stat.S_ISREG(os.stat(source).st_mode):
+            raise ModelError("it is a folder" if os.path.isdir(source) else "it is not a regular file")
+        with open(source, "rb", closefd=not isinstance(source, int)) as file:
+            file.seek(0)
+            before = self._origin = os.fstat(file.fileno())
+            if before.st_size and sharing.is_sealed(file.fileno()):  # another snapshot
+                return self._own(os.dup(file.fileno())), before.st_size
+            fd = self._copy(file, before.st_size)
+            after = os.fstat(file.fileno())
+        if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+            raise ModelError("it changed while it was being read")
+        return fd, before.st_size
+
+    def _copy(self, file: io.BufferedIOBase, size: int) -> int:
+        if not size:
+            raise ModelError("it is empty")
+        fd = self._own(sharing.create_shared_memory(size))
+        if android.on_android():  # its shared memory can be written only through a mapping
+            with mmap.mmap(fd, size) as mapping:
+                file.readinto(mapping)
+        else:
+            with open(fd, "wb", closefd=False) as memory:
+                while chunk := file.read(_CHUNK):
+                    memory.write(chunk)
+        sharing.seal(fd)
+        return fd
+
+    def _own(self, fd: int) -> int:
+        self.fd, self._close = fd, weakref.finalize(self, os.close, fd)
+        return fd
