@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import struct
+import math
 
 from nnapi_py.spec import Shape
 
 from ..graph.model import Node, Tensor
+from .custom_options import Crop, DetectionCounts, named_options, pool_options
 from .geometry import broadcast, integer, integers, output_size, transpose_bias_options
 from .rules import OpTable, divide, require
 
@@ -121,15 +122,7 @@ def non_max_suppression(
 
 @CUSTOM_RULES.on("TFLite_Detection_PostProcess")
 def detection(node: Node, *inputs: Tensor) -> list[Shape]:
-    from flatbuffers import flexbuffers  # slow to import, and only detectors need it
-
-    try:
-        options = flexbuffers.GetRoot(node.custom_options).AsMap
-        entries = options["max_detections"], options["max_classes_per_detection"]
-        require(all(entry.IsInt for entry in entries), "the counts in the custom options are not integers")
-        count = entries[0].AsInt * entries[1].AsInt
-    except (struct.error, AssertionError):
-        raise ValueError("the custom options are damaged") from None
+    count = math.prod(named_options(DetectionCounts, node.custom_options))
     return [(1, count, 4), (1, count), (1, count), (1,)]
 
 
@@ -141,3 +134,32 @@ def transpose_bias(node: Node, x: Tensor, weights: Tensor, bias: Tensor) -> Shap
         cropped = max(0, window - (size - 1) % stride - 1) if scheme == "SAME" else 0
         sizes.append(stride * (size - 1) + window - cropped)
     return (x.shape[0], *sizes, weights.shape[0])
+
+
+@CUSTOM_RULES.on("MaxPoolingWithArgmax2D")
+def pool_with_argmax(node: Node, x: Tensor) -> list[Shape]:
+    scheme, strides, window, _ = pool_options(node.custom_options)
+    sizes = (output_size(scheme, *axis) for axis in zip(x.shape[1:-1], window, strides, strict=True))
+    return [(x.shape[0], *sizes, x.shape[-1])] * 2
+
+
+@CUSTOM_RULES.on("MaxUnpooling2D")
+def unpool(node: Node, x: Tensor, indexes: Tensor) -> Shape:
+    (batch, height, width, depth), window = x.shape, pool_options(node.custom_options).window
+    return batch, height * window[0], width * window[1], depth
+
+
+@CUSTOM_RULES.on("Resampler TransformLandmarks")
+def moved_values(node: Node, x: Tensor, movement: Tensor) -> Shape:
+    return x.shape
+
+
+@CUSTOM_RULES.on("TransformTensorBilinear")
+def crop(node: Node, image: Tensor, matrix: Tensor) -> Shape:
+    batch, _, _, depth = image.shape
+    return (batch, *named_options(Crop, node.custom_options), depth)
+
+
+@CUSTOM_RULES.on("Landmarks2TransformMatrix")
+def transform_matrix(node: Node, landmarks: Tensor) -> Shape:
+    return 1, 4, 4

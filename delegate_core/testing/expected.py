@@ -69,13 +69,26 @@ class Expected:
         kernels = self._untried.pop(0)
         try:
             interpreter = make_interpreter(self._model, kernels=kernels)
-            self._runs[f"TFLite's {kernels} kernels"] = run_interpreter(interpreter, self._case.invocations)
+            runs = run_interpreter(interpreter, self._case.invocations)
+            self._runs[f"TFLite's {kernels} kernels"] = _without_unused_detections(self._case, runs)
         except (RuntimeError, ValueError) as error:
             return error
         return None
 
     def _difference(self, actual: Runs, expected: Runs) -> str | None:
         return runs_differ(self._case, actual, expected, self._tolerance)
+
+
+def _without_unused_detections(case: Case, runs: Runs) -> Runs:
+    """`runs` with zeros in the rows past the count of detections, which TFLite may leave unwritten."""
+    main = case.graph.subgraphs[0]
+    for node in main.nodes:
+        if node.op == "TFLite_Detection_PostProcess" and set(node.outputs) <= set(main.outputs):
+            for outputs in runs:
+                *tables, count = (outputs[main.outputs.index(index)] for index in node.outputs)
+                for table in tables:
+                    table[:, int(count.item()) :] = 0
+    return runs
 
 
 def runs_differ(case: Case, actual: Runs, expected: Runs, tolerance: Tolerance) -> str | None:
@@ -100,7 +113,8 @@ def call_reference(reference: Callable[..., Any], node: Node, arrays: Sequence[A
         options: Any = {RAW: node.custom_options}
     else:
         options = node.options if node.custom_options is None or not names else decode_options(node)
-    results = reference(*arrays, **{name: options[name] for name in names if name in options})
+    with np.errstate(all="ignore"):  # infinities and NaN are results like any other
+        results = reference(*arrays, **{name: options[name] for name in names if name in options})
     return [np.asarray(result) for result in (results if isinstance(results, (tuple, list)) else [results])]
 
 

@@ -8,6 +8,8 @@ from . import (
     control_flow,
     conversions,
     convolution,
+    convolution_3d,
+    detection,
     division,
     indexing,
     joining,
@@ -27,6 +29,8 @@ from . import (
     state,
     transpose_conv,
     unary,
+    unpooling,
+    warping,
 )
 
 FAMILIES = [
@@ -37,6 +41,8 @@ FAMILIES = [
     control_flow.mappings,
     conversions.mappings,
     convolution.mappings,
+    convolution_3d.mappings,
+    detection.mappings,
     division.mappings,
     indexing.mappings,
     joining.mappings,
@@ -55,5 +61,7 @@ FAMILIES = [
     state.mappings,
     transpose_conv.mappings,
     unary.mappings,
+    unpooling.mappings,
+    warping.mappings,
     neuron.mappings,  # last, since a later common mapping would replace a backend's own
 ]

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from hypothesis import strategies as st
 
 from ..case import Case
-from . import control, elementwise, indexing, layout, network, recurrent, reduction, sparse  # noqa: F401
+from . import control, elementwise, indexing, layout, network, recurrent, reduction, sparse, vision  # noqa: F401
 from .custom import custom_nodes
 from .draft import RECIPES, Draft, Drafts
 from .multi_node import graphs

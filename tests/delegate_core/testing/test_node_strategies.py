@@ -5,7 +5,7 @@ import pytest
 
 from delegate_core.agreement import run_interpreter
 from delegate_core.graph import write
-from delegate_core.graph.options import default_options
+from delegate_core.graph.options import BUILTIN_CODES, default_options
 from delegate_core.runtimes import installed_runtimes, make_interpreter
 from delegate_core.testing import OPS, check_round_trip, graphs, nodes, search
 from support.shared import shared
@@ -33,7 +33,7 @@ def check_valid(case):
         assert np.isfinite(array).all()
 
 
-@pytest.mark.parametrize("op", sorted(set(OPS) - {"Convolution2DTransposeBias"}))
+@pytest.mark.parametrize("op", [op for op in OPS if op in BUILTIN_CODES])
 def test_tflite_runs_each_node_and_gives_the_declared_shape(op):
     def check(case):
         assert op in {node.op for node in case.graph.subgraphs[0].nodes}
