@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import nnapi_py
@@ -18,11 +17,12 @@ from nnapi_py.loader import Driver, open_driver
 from . import _ffi, declarations, stored
 from .codes import Result
 from .compilation import Compilation
-from .memory import HostMemory, allocate_dma_buffer
+from .memory import HostMemory, dma_memory
 from .model import Model
 
 if TYPE_CHECKING:
     from nnapi_py.linker import Linker
+    from nnapi_py.remote import Remote
     from nnapi_py.table import OperationTable
 
 #: Adapters that go through the Neuron service, which a phone has from this NeuroPilot magic number on.
@@ -62,13 +62,13 @@ API = Api(
 )
 
 
-def load(driver: Driver = None, *, stub_fallback: bool = True) -> Runtime:
+def load(driver: Driver = None, *, remote: str | Remote | None = None, stub_fallback: bool = True) -> Runtime:
     """Open the system's Neuron library, the library at a path, or "stub".
 
     Off Android, where the system has none, the default is the Neuron stub, with a `StubWarning`. Without
-    `stub_fallback` it is a `LoadError`.
+    `stub_fallback` it is a `LoadError`. `remote` is as for `nnapi_py.load`.
     """
-    return Runtime(open_driver(API, driver, stub_fallback))
+    return Runtime(open_driver(API, driver, remote, stub_fallback))
 
 
 class Device(nnapi_py.Device):
@@ -139,7 +139,7 @@ class Runtime(nnapi_py.Runtime):
     def model(self, spec: ModelSpec | None = None, memories: Sequence[Memory] = ()) -> Model:
         """An empty model, or the finished one that `spec` describes. Constants always go by pointer."""
         self._check_open()
-        return Model(self, spec, memories)
+        return self.library.batch(partial(Model, self, spec, memories))
 
     def memory(self, size: int) -> Memory:
         """New zeroed memory that reaches the driver by pointer. See also `dma_memory`."""
@@ -149,11 +149,7 @@ class Runtime(nnapi_py.Runtime):
     def dma_memory(self, size: int, heap: str = "system") -> Memory:
         """New dma-buf memory, which the APU reads in place, from a heap in /dev/dma_heap."""
         self._check_new_memory(size)
-        fd = allocate_dma_buffer(size, heap)
-        try:
-            return self.memory_from_fd(fd, size, writable=True)
-        finally:
-            os.close(fd)
+        return dma_memory(self, size, heap)
 
     def restore(
         self, data: bytes, *, inputs: Sequence[Operand] | None = None, outputs: Sequence[Operand] = ()

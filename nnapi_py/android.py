@@ -36,10 +36,6 @@ def _open(name: str) -> Any:
 
 def create_shared_memory(size: int) -> int:
     """A new descriptor of `size` zero bytes that a driver's process can map."""
-    if not on_android():
-        from . import sharing
-
-        return sharing.create_shared_memory(size)
     fd = _open(LIBRARY_NAME).ASharedMemory_create(b"nnapi-py", size)
     if fd < 0:
         raise Error(f"ASharedMemory_create could not allocate {size} bytes")
@@ -50,6 +46,13 @@ def protect_shared_memory(fd: int, protection: int) -> None:
     """Limit all later mappings of the memory to `protection`."""
     if _open(LIBRARY_NAME).ASharedMemory_setProt(fd, protection):
         raise Error("ASharedMemory_setProt failed")
+
+
+def describe_blob(size: int, cacheable: bool) -> Any:
+    """The AHardwareBuffer_Desc of `HardwareBuffer.allocate`."""
+    usage = _READ_WRITE_OFTEN if cacheable else _READ_WRITE_RARELY
+    fields = {"width": size, "height": 1, "layers": 1, "format": _FORMAT_BLOB, "usage": usage}
+    return ffi.new("AHardwareBuffer_Desc*", fields)
 
 
 class HardwareBuffer:
@@ -82,10 +85,8 @@ class HardwareBuffer:
     def allocate(cls, size: int, cacheable: bool) -> HardwareBuffer:
         """A new BLOB that the CPU can read and write, through its cache or around it."""
         lib = _open(LIBRARY_NAME)
-        usage = _READ_WRITE_OFTEN if cacheable else _READ_WRITE_RARELY
-        fields = {"width": size, "height": 1, "layers": 1, "format": _FORMAT_BLOB, "usage": usage}
         created = ffi.new("void**")
-        if code := lib.AHardwareBuffer_allocate(ffi.new("AHardwareBuffer_Desc*", fields), created):
+        if code := lib.AHardwareBuffer_allocate(describe_blob(size, cacheable), created):
             raise Error(f"AHardwareBuffer_allocate returned {code} for {size} bytes")
         try:
             return cls(int(ffi.cast("uintptr_t", created[0])))

@@ -15,6 +15,7 @@ from .errors import ERROR_CLASSES, DriverError, MissingFunctionError
 
 if TYPE_CHECKING:
     from .linker import Linker
+    from .remote import Remote
 
 _Result = TypeVar("_Result")
 
@@ -63,11 +64,16 @@ class Api:
         return kind(self.prefix + name, code, result, explanation)
 
 
+def is_stub_path(path: str) -> bool:
+    """Whether this is one of the stub's libraries."""
+    return "/stub_driver/lib/" in os.path.realpath(path)
+
+
 class Library:
     """A shared library with one API's functions. It is never unloaded: its threads may outlive us."""
 
     #: The agent that holds the library, if that is not this process.
-    remote: Any = None
+    remote: Remote | None = None
 
     def __init__(self, api: Api, path: str, addresses: Mapping[str, int]) -> None:
         self.api, self.path = api, path
@@ -75,7 +81,9 @@ class Library:
         self.lib = SimpleNamespace(
             **{name: self._bind(api.functions[name], address) for name, address in addresses.items()}
         )
-        self.is_stub = "/stub_driver/lib/" in os.path.realpath(path)
+        self.is_stub = is_stub_path(path)
+        #: Whether a child of `fork` can go on using it.
+        self.survives_fork = self.is_stub and self.remote is None
         self._calls: dict[int, Calls] = {}
 
     def _bind(self, function: declarations.Function, address: int) -> Any:

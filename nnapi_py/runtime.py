@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _ffi, android, declarations
@@ -21,6 +20,7 @@ from .model import Model
 from .spec import ModelSpec
 
 if TYPE_CHECKING:
+    from .remote import Remote
     from .table import OperationTable
 
 Devices: TypeAlias = "Device | str | Iterable[Device | str]"
@@ -36,13 +36,16 @@ API = Api(
 )
 
 
-def load(driver: Driver = None, *, stub_fallback: bool = True) -> Runtime:
+def load(driver: Driver = None, *, remote: str | Remote | None = None, stub_fallback: bool = True) -> Runtime:
     """Open the system's NNAPI library, the library or support library at a path, or "stub".
 
     Off Android, where the system has no library, the default is the stub, with a `StubWarning`. Without
     `stub_fallback` it is a `LoadError`, which suits whatever tests or times a driver.
+
+    With `remote` the library is another machine's: "adb", "adb:SERIAL" or "ssh:HOST". "local" keeps it in a
+    child process. Each of those starts a new agent, which a `Remote`, such as `runtime.remote`, doesn't.
     """
-    return Runtime(open_driver(API, driver, stub_fallback))
+    return Runtime(open_driver(API, driver, remote, stub_fallback))
 
 
 class Runtime(Closable):
@@ -99,7 +102,8 @@ class Runtime(Closable):
             return []
         ctype = f"{self.calls.api.prefix}Device*"
         count = self.calls.get("uint32_t", "_getDeviceCount")
-        return [self._device_class(self, self.calls.get(ctype, "_getDevice", i)) for i in range(count)]
+        pointers = self.library.batch(lambda: [self.calls.get(ctype, "_getDevice", i) for i in range(count)])
+        return [self._device_class(self, pointer) for pointer in pointers]
 
     def device(self, name: str) -> Device:
         """The device of this name."""
@@ -137,16 +141,12 @@ class Runtime(Closable):
         `memories` is passed as part of that memory, which also spares the copy that Android would make.
         """
         self._check_open()
-        return Model(self, spec, memories)
+        return self.library.batch(partial(Model, self, spec, memories))
 
     def memory(self, size: int) -> Memory:
         """New shared memory of `size` zero bytes: ASharedMemory on Android, memfd elsewhere."""
         self._check_new_memory(size)
-        fd = android.create_shared_memory(size)
-        try:
-            return self.memory_from_fd(fd, size, writable=True)
-        finally:
-            os.close(fd)
+        return self.remote.memories.shared(self, size) if self.remote else memories.allocate(self, size)
 
     def memory_from_fd(
         self,
@@ -163,16 +163,20 @@ class Runtime(Closable):
         instead of a new one: constants that are views of it can then be passed as part of this memory.
         """
         self._check_open()
+        self._check_local("memory_from_fd", "a file descriptor")
         return memories.from_fd(self, fd, size, offset, writable, mapping)
 
     def hardware_memory(self, size: int, *, cacheable: bool = True) -> Memory:
         """New memory in an AHardwareBuffer, on Android. Without `cacheable` the CPU bypasses its cache."""
         self._check_new_memory(size)
+        if self.remote:
+            return self.remote.memories.hardware(self, size, cacheable)
         return memories.from_hardware_buffer(self, android.HardwareBuffer.allocate(size, cacheable))
 
     def memory_from_hardware_buffer(self, address: int) -> Memory:
         """Share the AHardwareBuffer that `address` points to. The memory takes its own reference to it."""
         self._check_open()
+        self._check_local("memory_from_hardware_buffer", "an AHardwareBuffer")
         return memories.from_hardware_buffer(self, android.HardwareBuffer(address))
 
     def memory_desc(self) -> MemoryDesc:
@@ -192,12 +196,23 @@ class Runtime(Closable):
             raise InputError(f"{handle} belongs to {handle.runtime.path}, not to {self.path}")
         return handle.ptr
 
+    def reconnected(self) -> Runtime:
+        """After a `DriverLostError`, the same library in a new agent. Otherwise, this runtime."""
+        if self.remote is None or not self.remote.closed:
+            return self
+        remote = type(self.remote)(self.remote.name, self.remote.timeout)
+        return type(self)(open_driver(self.library.api, self.path, remote))
+
     def close(self) -> None:
         self.closed = True
 
     def _check_open(self) -> None:
         if self.closed:
             raise self._closed_error()
+
+    def _check_local(self, method: str, thing: str) -> None:
+        if self.remote:
+            raise self.remote.refusal(method, thing)
 
     def _check_new_memory(self, size: int) -> None:
         self._check_open()

@@ -6,12 +6,15 @@ import argparse
 import sys
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import nnapi_py
 
 from ..tools.tables import BACKENDS as BACKENDS
 from .terminal import BAD_INPUT, complain, say
+
+if TYPE_CHECKING:
+    from nnapi_py.remote import Remote
 
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
@@ -80,11 +83,22 @@ def at_least(least: float) -> Callable[[str], float]:
 
 
 def add_driver_flags(parser: Any, backend: str | None = "nnapi") -> None:
-    """`--backend`, `--driver` and `--json`."""
-    parser.set_defaults(stub_fallback=True)
+    """`--backend`, `--driver`, `--remote` with its timeout, and `--json`."""
+    parser.set_defaults(stub_fallback=True, connection=None)
     parser.add_argument("--backend", choices=BACKENDS, default=backend, help="the API to use")
     parser.add_argument(
         "--driver", metavar="stub|PATH", help="the stub, or the path of a library; default: the system's"
+    )
+    parser.add_argument(
+        "--remote",
+        metavar="adb[:SERIAL]|ssh:HOST|local",
+        help="use the driver of a phone, of a board, or in a child process",
+    )
+    parser.add_argument(
+        "--remote-timeout",
+        type=at_least(1.0),
+        metavar="SECONDS",
+        help="when a remote call has hung; default: 300",
     )
     parser.add_argument("--json", action="store_true", help="print JSON and nothing else")
 
@@ -103,6 +117,15 @@ def announce_stub(args: argparse.Namespace) -> None:
     (complain if args.json else say)(message)
 
 
+def connect(args: argparse.Namespace) -> Remote | None:
+    """A new agent where `--remote` says, if it is given. It is also left in `args.connection`."""
+    if args.remote is not None:
+        from nnapi_py.remote.connection import DEFAULT_TIMEOUT, Remote
+
+        args.connection = Remote(args.remote, args.remote_timeout or DEFAULT_TIMEOUT)
+    return args.connection
+
+
 def load_runtime(args: argparse.Namespace) -> nnapi_py.Runtime:
     """The runtime that the driver flags name. Call it before printing anything: it may announce the stub."""
     import neuron_py
@@ -110,7 +133,7 @@ def load_runtime(args: argparse.Namespace) -> nnapi_py.Runtime:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", nnapi_py.StubWarning)
         load = nnapi_py.load if args.backend == "nnapi" else neuron_py.load
-        runtime = load(args.driver, stub_fallback=args.stub_fallback)
+        runtime = load(args.driver, remote=connect(args), stub_fallback=args.stub_fallback)
     if runtime.is_stub and args.driver is None:
         announce_stub(args)
     return runtime

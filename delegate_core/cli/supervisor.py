@@ -18,13 +18,19 @@ _GRACE = 2
 _INTERRUPTS = signal.SIGINT, signal.SIGTERM
 
 
-def supervise(work: Callable[[], int]) -> int:
-    """The status of `work`. It returns in both processes, so that each exits in the usual way."""
+def supervise(work: Callable[[], int], after_crash: Callable[[], int] | None = None) -> int:
+    """The status of `work`. It returns in both processes, so that each exits in the usual way.
+
+    If the work dies of a signal, that is reported, and `after_crash` is supervised in its turn.
+    """
     reader, writer = os.pipe()
     child = Fork()
     if child.pid:
         os.close(writer)
-        return _wait(child, reader)
+        status = _wait(child, reader)
+        if status is None:
+            return supervise(after_crash) if after_crash else FAILED
+        return status
     os.close(reader)
     # Python keeps the real standard error, for progress bars. What C code prints goes through the parent.
     sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
@@ -42,7 +48,8 @@ def _interrupt_once(number: int, frame: FrameType | None) -> None:
     raise KeyboardInterrupt
 
 
-def _wait(child: Fork, reader: int) -> int:
+def _wait(child: Fork, reader: int) -> int | None:
+    """The command's status, or None if the child crashed."""
     interruptions = []
 
     def forward(number: int, frame: FrameType | None) -> None:
@@ -68,4 +75,4 @@ def _wait(child: Fork, reader: int) -> int:
         complain(f"interrupted{where}")
         return INTERRUPTED
     complain(f"error: the process died of {DriverLostError.ended(status, '').signal}{where}")
-    return FAILED
+    return None

@@ -1,0 +1,161 @@
+"""`Remote`: one agent on another machine, with the libraries that it has loaded."""
+
+from __future__ import annotations
+
+import hashlib
+import weakref
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..errors import InputError
+from ..library import Api, Library, is_stub_path
+from ..loader import Loader, stub_package
+from .agent import Agent
+from .blocks import Blocks
+from .library import RemoteLibrary
+from .linker import RemoteLinker
+from .memory import DeviceMemories
+from .routes import find_route
+from .storage import Storage
+
+if TYPE_CHECKING:
+    from ..spec import Array
+
+#: Large models take minutes to compile on some devices.
+DEFAULT_TIMEOUT = 300
+
+
+class Usage(NamedTuple):
+    """Running totals of a `Remote`. Subtract two to measure what lies between.
+
+    `device_ns` is the time inside the driver's functions, by the device's clock. `link_ns` is all the other
+    time that the calls took here.
+    """
+
+    trips: int
+    sent: int
+    received: int
+    device_ns: int
+    link_ns: int
+
+    def __sub__(self, earlier: Usage) -> Usage:
+        return Usage(*(now - then for now, then in zip(self, earlier)))
+
+
+class Remote:
+    """A new agent on "adb", "adb:SERIAL", "ssh:HOST" or "local", to give to `load` as `remote`.
+
+    A C call that takes `timeout` seconds has hung. The agent ends at `close`, when nothing refers to it any
+    more, or when this process does.
+    """
+
+    def __init__(self, link: str, timeout: float = DEFAULT_TIMEOUT) -> None:
+        self.agent = Agent(find_route(link), timeout)
+        #: Such as "adb:SERIAL".
+        self.name = self.agent.route.name
+        self.machine = self.agent.machine
+        self.linker = RemoteLinker(self.agent)
+        self.blocks, self.storage = Blocks(self.agent), Storage(self.agent)
+        self.memories = DeviceMemories(self.agent, self.linker, self.blocks)
+        self._libraries: weakref.WeakValueDictionary[object, Library] = weakref.WeakValueDictionary()
+
+    @property
+    def timeout(self) -> float:
+        """How many seconds a C call may take. It can be changed."""
+        return self.agent.timeout
+
+    @timeout.setter
+    def timeout(self, seconds: float) -> None:
+        self.agent.timeout = seconds
+
+    @property
+    def identity(self) -> str:
+        """Differs between machines, and after an update of the system."""
+        facts = self.name, self.machine.platform.name, self.machine.kernel, self.machine.fingerprint
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
+
+    @property
+    def usage(self) -> Usage:
+        """The trips, bytes and time so far."""
+        agent, link = self.agent, self.agent.link
+        return Usage(link.trips, link.sent, link.received, agent.device_ns, agent.busy_ns - agent.device_ns)
+
+    @property
+    def closed(self) -> bool:
+        """Whether the agent has ended, by `close` or by a `DriverLostError`."""
+        return self.agent.lost is not None
+
+    def flush(self) -> None:
+        """Make the calls that free objects now. They otherwise wait for the next trip."""
+        with self.agent.turn():
+            if self.agent.request.parts:
+                self.agent.send()
+
+    def mirror(self, block: Array) -> None:
+        """While this contiguous array lives, copy all of it to and from any computation that uses a part.
+
+        Otherwise only an execution's own bytes cross the link, which hides a driver's writes outside them.
+        """
+        with self.agent.turn():
+            self.blocks.mirror(block)
+
+    def log(self) -> list[str]:
+        """With adb, the latest warnings and errors that the agent and drivers have put in logcat."""
+        return self.agent.log()
+
+    def process_status(self) -> tuple[str, int]:
+        """The text of the agent's /proc/self/status, and how many descriptors it has open."""
+        process = f"/proc/{self.agent.pid}"
+        count, _, status = self.storage.output_of(f"ls {process}/fd | wc -l; cat {process}/status").partition(
+            "\n"
+        )
+        return status, int(count)
+
+    def refusal(self, call: str, thing: str) -> InputError:
+        """The error for a `call` that would hand `thing` from one machine to the other."""
+        return InputError(f"{call} can't be used with {self.name}: {thing} can't cross the link")
+
+    def close(self) -> None:
+        """End the agent, and with it every object of its drivers."""
+        self.agent.close()
+
+    def __enter__(self) -> Remote:
+        return self
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        try:
+            if kind is None and not self.closed:
+                self.flush()
+        finally:
+            self.close()
+
+    def __repr__(self) -> str:
+        return f"<Remote {self.name}{' closed' * self.closed}>"
+
+
+class RemoteLoader(Loader):
+    """Opens libraries in an agent. Only "local" has this machine's files, and so the stub."""
+
+    def __init__(self, remote: Remote) -> None:
+        super().__init__(remote.linker, remote._libraries)
+        self._remote, self._is_local = remote, remote.name == "local"
+        self.machine = "This machine" if self._is_local else remote.name
+        self.may_use_stub = self._is_local
+
+    def locate(self, driver: str) -> str:
+        if not self._is_local:
+            return self._remote.machine.home + driver[1:] if driver.startswith("~/") else driver
+        path = super().locate(driver)
+        if is_stub_path(path):  # it gets the profile and the faults that are in force here
+            for name, value in stub_package().environment().items():
+                if name.startswith("NNAPI_STUB_"):
+                    self._remote.linker.set_environment(name, value)
+        return path
+
+    def stub_path(self, api: Api) -> str:
+        if not self._is_local:
+            raise InputError(f'The stub is on this machine, not on {self.machine}: use the remote "local".')
+        return self.locate(super().stub_path(api))
+
+    def new_library(self, api: Api, path: str, addresses: Mapping[str, int]) -> Library:
+        return RemoteLibrary(api, path, addresses, self._remote)
