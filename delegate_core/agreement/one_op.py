@@ -43,6 +43,16 @@ def real_values(values: Array, tensor: Tensor) -> Array:
     return (values - tensor.zero_point) * tensor.scale if tensor.scale else values
 
 
+def stored_values(values: Array, tensor: Tensor) -> Array:
+    """Real numbers as a tensor with one scale, or with none, would hold them."""
+    if tensor.scale:
+        limits = np.iinfo(tensor.dtype)
+        values = np.clip(
+            np.rint(values / np.float64(tensor.scale)) + tensor.zero_point, limits.min, limits.max
+        )
+    return np.asarray(values, tensor.dtype)
+
+
 def magnitude_of(arrays: Iterable[Array]) -> float:
     """The largest finite magnitude in any float array, and at least 1. Rounding errors grow with it."""
     floats = (np.abs(array) for array in arrays if array.dtype.kind == "f")

@@ -42,10 +42,12 @@ class OutputAgreement(NamedTuple):
     judged: bool = True
     #: A kernel set that was left out, because it is far from the others.
     outlier: str = ""
+    #: The answer of the user's own comparator, which takes the place of the limit.
+    accepted: bool | None = None
 
     @property
     def agrees(self) -> bool:
-        return self.error <= self.limit
+        return self.error <= self.limit if self.accepted is None else self.accepted
 
     @property
     def differs(self) -> bool:

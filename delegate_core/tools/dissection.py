@@ -1,34 +1,41 @@
-"""A model taken apart: with every result visible, or cut down to some of its nodes."""
+"""A model taken apart: any of its nodes as a model of their own, with any of their results visible."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nnapi_py.spec import Array
 
 from ..agreement import Runs, without_hybrid_ops
-from ..engine.report import Report
-from ..engine.variables import STATE_OPS
-from ..graph import ABSENT, Graph, Subgraph, boundary, extract
+from ..graph import ABSENT, Graph, Subgraph, Tensor, boundary, extract
 from ..graph.codes import NUMPY_TYPES
+from ..graph.options import called_subgraphs
 from ..rewrites import resolve
-from .workload import Entry
-
-EXPOSED_BYTES = 128 << 20
 
 #: What some tensors held in each invocation, by tensor index.
 Values = dict[int, Sequence[Array]]
+#: A node of any subgraph: the subgraph's index, and the node's.
+Place = tuple[int, int]
+
+_DECODERS = "DEQUANTIZE", "DENSIFY"
 
 
 class Part(NamedTuple):
     """Some nodes as a model of their own. `inputs` and `outputs` are tensor indexes in the whole model."""
 
     graph: Graph
-    #: The model that the CPU runs for it, in which delegated hybrid ops are float ops.
-    cpu_graph: Graph
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    #: Where each node of the whole model is in this one.
+    places: Mapping[Place, Place]
+    #: The nodes, in this model, that stay on the CPU when the whole model runs.
+    on_cpu: frozenset[Place]
+
+    @property
+    def cpu_graph(self) -> Graph:
+        """The model that the CPU runs for it, in which delegated hybrid ops are float ops."""
+        return without_hybrid_ops(self.graph, self.on_cpu)
 
     def feed(self, values: Values, invocations: int) -> list[list[Array]]:
         """Its inputs for each invocation."""
@@ -38,95 +45,144 @@ class Part(NamedTuple):
         """Its outputs in each invocation."""
         return [list(arrays) for arrays in zip(*(values[index] for index in self.outputs))]
 
-    def values(self, inputs: Runs, outputs: Runs) -> Values:
-        return dict(zip(self.inputs, zip(*inputs))) | dict(zip(self.outputs, zip(*outputs)))
-
-
-def _with_main(graph: Graph, main: Subgraph) -> Graph:
-    return Graph((main, *graph.subgraphs[1:]))
+    def values(self, outputs: Runs) -> Values:
+        return dict(zip(self.outputs, zip(*outputs)))
 
 
 class Dissection:
-    """An entry's subgraph as the primary one of a model. Its nodes and tensors keep their numbers."""
+    """The primary subgraph of `graph`, for inputs with the shapes of `sample`.
 
-    def __init__(self, entry: Entry, report: Report) -> None:
-        graph = entry.as_primary()
-        self.main = graph.subgraphs[0]
-        cpu_graph = _as_delegated(graph, report, entry.index)
-        self.whole = Part(graph, cpu_graph, self.main.inputs, self.main.outputs)
-        self._resolved = resolve(self.main, subgraphs=graph.subgraphs)
-        #: The nodes whose results are constants.
-        self.folded = self._resolved.folded
-        #: The nodes that compute a result from run-time values.
-        self.computing = [
-            position
-            for position, node in enumerate(self.main.nodes)
-            if position not in self.folded and node.outputs and self._are_arrays(node.outputs)
+    on_cpu: the nodes that the delegate leaves on the CPU.
+    """
+
+    def __init__(self, graph: Graph, sample: Sequence[Array], on_cpu: Iterable[Place] = ()) -> None:
+        self._graph, self._on_cpu = graph, frozenset(on_cpu)
+        self.main = main = graph.subgraphs[0]
+        shapes = {index: array.shape for index, array in zip(main.inputs, sample)}
+        resolved = resolve(main, shapes, subgraphs=graph.subgraphs)
+        #: The node that decodes each stored weight. It goes with its readers, as it does in the whole model.
+        self._decoders = _decoders(main)
+        self._tensors = [
+            stated if found.dynamic or index in self._decoders else found._replace(signature=None)
+            for index, (stated, found) in enumerate(zip(main.tensors, resolved.tensors))
         ]
-        self._sources: list[Graph] = []
-
-    def exposed(self) -> Part:
-        """The whole model, with the results of all computing nodes as outputs."""
-        outputs = tuple(dict.fromkeys((*self.main.outputs, *self.results(self.computing))))
-        graph, cpu_graph = (_with_main(g, g.subgraphs[0]._replace(outputs=outputs)) for g in self.whole[:2])
-        return Part(graph, cpu_graph, self.main.inputs, outputs)
-
-    def invocations_to_expose(self, inputs: Runs) -> Runs:
-        """All the invocations of a model with state, and of another as many as fit in `EXPOSED_BYTES`."""
-        tensors = self._resolved.tensors
-        if any(tensor.variable or tensor.dtype == "resource" for tensor in self.main.tensors):
-            return inputs
-        results = (tensors[index] for index in self.results(self.computing))
-        size = sum(tensor.size * NUMPY_TYPES[tensor.dtype].itemsize for tensor in results)
-        return inputs[: max(EXPOSED_BYTES // max(size, 1), 1)]
+        #: The nodes whose results are constants.
+        self.folded = {
+            *self._decoders.values(),
+            *(
+                n
+                for n in resolved.folded
+                if all(self._tensors[i].data is not None for i in main.nodes[n].outputs)
+            ),
+        }
+        #: The other nodes, in order.
+        self.running = [position for position in range(len(main.nodes)) if position not in self.folded]
+        #: Whether nodes share something that can't be passed between models, such as a resource variable.
+        self.is_indivisible = any(
+            main.tensors[index].dtype not in NUMPY_TYPES
+            for n in self.running
+            for index in main.nodes[n].outputs
+        )
 
     def results(self, nodes: Iterable[int]) -> list[int]:
-        return [index for position in nodes for index in self.main.nodes[position].outputs]
+        """The tensors that nodes write, but for those that aren't arrays."""
+        written = (index for position in nodes for index in self.main.nodes[position].outputs)
+        return [index for index in written if self._tensors[index].dtype in NUMPY_TYPES]
 
-    def settle(self, values: Values) -> None:
-        """Before any `cut`: fix shapes at those that `values` show, and make folded results constants."""
-        resolved = self._resolved.tensors
-        tensors = tuple(
-            tensor._replace(shape=values[index][0].shape, signature=None)
-            if index in values
-            else resolved[index]._replace(dynamic=False)
-            for index, tensor in enumerate(self.main.tensors)
-        )
-        self._sources = [
-            _with_main(graph, main._replace(tensors=tensors + main.tensors[len(tensors) :]))
-            for graph in self.whole[:2]
-            for main in graph.subgraphs[:1]
-        ]
+    def result_bytes(self, nodes: Iterable[int]) -> int:
+        return sum(_bytes(self._tensors[index]) for index in self.results(nodes))
 
-    def can_cut(self, position: int, values: Values) -> bool:
-        """Whether a node shares nothing with the others but tensors whose values are known."""
-        node, tensors = self.main.nodes[position], self._sources[0].subgraphs[0].tensors
-        fed = [i for i in node.inputs if i != ABSENT and tensors[i].data is None and not tensors[i].variable]
-        steady = all(i in values and len({array.shape for array in values[i]}) == 1 for i in fed)
-        return steady and node.op not in STATE_OPS
+    def stages(self, most_bytes: int) -> Iterator[list[int]]:
+        """The running nodes, as consecutive runs whose results each take about `most_bytes` or less."""
+        stage, size = list[int](), 0
+        for position in self.running:
+            added = self.result_bytes([position])
+            if stage and size + added > most_bytes and not self.is_indivisible:
+                yield stage
+                stage, size = [], 0
+            stage.append(position)
+            size += added
+        if stage:
+            yield stage
 
-    def cut(self, nodes: Sequence[int], outputs: Sequence[int] | None = None) -> Part:
-        """Some nodes, at a cost in proportion to them. The default outputs are what none of them reads."""
-        graphs = []
-        for source in self._sources:
-            main = source.subgraphs[0]
-            main = main._replace(nodes=tuple(main.nodes[position] for position in nodes), outputs=())
-            inputs, unread = boundary(main, range(len(nodes)))
-            outputs = unread if outputs is None else outputs
-            graphs.append(extract(_with_main(source, main), range(len(nodes)), outputs=outputs))
-        return Part(graphs[0], graphs[1], inputs, tuple(outputs or ()))
+    def read_after(self, position: int) -> set[int]:
+        """The tensors that the nodes after one read, and the model's outputs."""
+        return set(self.main.outputs).union(*(node.inputs for node in self.main.nodes[position + 1 :]))
 
-    def _are_arrays(self, indexes: Iterable[int]) -> bool:
-        return all(self.main.tensors[index].dtype in NUMPY_TYPES for index in indexes)
+    def live_after(self, nodes: Sequence[int]) -> list[int]:
+        """The results of some nodes that are still needed after the last of them, which include its own."""
+        wanted = self.read_after(nodes[-1]) | set(self.main.nodes[nodes[-1]].outputs)
+        return [index for index in self.results(nodes) if index in wanted]
+
+    def stands_alone(self, position: int) -> bool:
+        """Whether a node shares nothing with the others but arrays."""
+        node = self.main.nodes[position]
+        used = (self._tensors[index] for index in node.inputs + node.outputs if index != ABSENT)
+        return bool(node.outputs) and all(t.data is not None or t.dtype in NUMPY_TYPES for t in used)
+
+    def callees(self, position: int) -> list[int]:
+        """The subgraphs that a node runs, directly or through others."""
+        called = called_subgraphs(self.main.nodes[position])
+        for index in called:  # it grows while it is walked
+            inner = {
+                callee for node in self._graph.subgraphs[index].nodes for callee in called_subgraphs(node)
+            }
+            called += inner.difference(called)
+        return called
+
+    def cut(
+        self, nodes: Sequence[int], outputs: Sequence[int] | None = None, known: Values | None = None
+    ) -> Part:
+        """Some running nodes, by default with all their results as outputs. `known` gives inputs their shapes."""
+        positions = list(nodes)
+        for position in positions:  # it grows while it is walked
+            positions += (self._decoders[i] for i in self.main.nodes[position].inputs if i in self._decoders)
+        positions = sorted(set(positions))
+        tensors = self._tensors.copy()
+        main = Subgraph(tuple(tensors), tuple(self.main.nodes[position] for position in positions))
+        inputs, _ = boundary(main, range(len(positions)))
+        for index in inputs:
+            if known and index in known:
+                tensors[index] = tensors[index]._replace(
+                    shape=known[index][0].shape, signature=None, dynamic=False
+                )
+        main = main._replace(tensors=tuple(tensors))
+        shown = tuple(self.results(nodes) if outputs is None else outputs)
+        source = Graph((main, *self._graph.subgraphs[1:]))
+        graph = extract(source, range(len(positions)), outputs=shown)
+        places = {(0, position): (0, number) for number, position in enumerate(positions)}
+        places |= _callee_places(source, graph)
+        return Part(graph, inputs, shown, places, frozenset(places[p] for p in self._on_cpu & places.keys()))
 
 
-def _as_delegated(graph: Graph, report: Report, primary: int) -> Graph:
-    """The graph with float ops for the hybrid ops that are delegated. Those on the CPU stay hybrid."""
-    subgraphs = list(without_hybrid_ops(graph).subgraphs)
-    reports = {found.index: found for found in report.subgraphs} | {0: report.subgraph(primary)}
-    for index, found in reports.items():
-        nodes = list(subgraphs[index].nodes)
-        for refused in found.refused:
-            nodes[refused.index] = graph.subgraphs[index].nodes[refused.index]
-        subgraphs[index] = subgraphs[index]._replace(nodes=tuple(nodes))
-    return Graph(tuple(subgraphs))
+def has_state(graph: Graph) -> bool:
+    """Whether one invocation of a model can affect the next."""
+    return any(t.variable or t.dtype == "resource" for subgraph in graph.subgraphs for t in subgraph.tensors)
+
+
+def _bytes(tensor: Tensor) -> int:
+    return tensor.size * NUMPY_TYPES[tensor.dtype].itemsize
+
+
+def _decoders(main: Subgraph) -> dict[int, int]:
+    found: dict[int, int] = {}
+    for position, node in enumerate(main.nodes):
+        if node.op in _DECODERS and (
+            node.inputs[0] in found or main.tensors[node.inputs[0]].data is not None
+        ):
+            found[node.outputs[0]] = position
+    return found
+
+
+def _callee_places(source: Graph, extracted: Graph) -> dict[Place, Place]:
+    """Where `extract` has put the nodes of the subgraphs that are called."""
+    origins = {0: 0}
+    for number, subgraph in enumerate(extracted.subgraphs):
+        for old, new in zip(source.subgraphs[origins[number]].nodes, subgraph.nodes):
+            origins.update(zip(called_subgraphs(new), called_subgraphs(old)))
+    return {
+        (origin, node): (number, node)
+        for number, origin in origins.items()
+        if number
+        for node in range(len(source.subgraphs[origin].nodes))
+    }

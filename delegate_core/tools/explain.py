@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..engine.delegates import DriverDelegate, NnapiDelegate
 from ..engine.report import NodeReport, Report, SubgraphReport
+from ..framework import SimpleDelegate
 from ..graph import ModelFile, Subgraph
 from ..graph.model_file import Source
 from ..mapping.refusal import Refusal
@@ -34,6 +35,12 @@ class Explanation:
     def main(self) -> SubgraphReport:
         """The report of the entry's subgraph."""
         return self.report.subgraph(self.entry.index)
+
+    @property
+    def on_cpu(self) -> frozenset[tuple[int, int]]:
+        """The (subgraph, node) of each node that stays on the CPU, numbered as in `entry.as_primary()`."""
+        refused = ((found.index, node.index) for found in self.report.subgraphs for node in found.refused)
+        return frozenset(self.entry.place(*node) for node in refused)
 
     @property
     def reasons(self) -> list[Reason]:
@@ -68,18 +75,22 @@ class Explanation:
 
 def explain(
     model: Source | ModelFile | Entry,
-    delegate: DriverDelegate | None = None,
+    delegate: SimpleDelegate | None = None,
     *,
     signature: str | None = None,
     shapes: Mapping[Any, Sequence[int]] | None = None,
 ) -> Explanation:
-    """Plan and compile a model without running it. It needs no TFLite runtime.
+    """Plan and compile a model without running it. Our two delegates need no TFLite runtime for that.
 
-    delegate: by default `NnapiDelegate()`. With `driver="none"` it needs no driver either.
+    delegate: any, by default `NnapiDelegate()`. With `driver="none"` it needs no driver either.
     shapes: input shapes in place of the model's own, by position or name.
     """
     entry = model if isinstance(model, Entry) else Entry(model, signature, shapes)
-    deployment = (delegate or NnapiDelegate()).plan(entry.file, {entry.index: entry.shapes})
+    delegate = NnapiDelegate() if delegate is None else delegate
+    if not isinstance(delegate, DriverDelegate):
+        with entry.session(delegate) as session:
+            return Explanation(entry, session.report)
+    deployment = delegate.plan(entry.file, {entry.index: entry.shapes})
     deployment.close()
     return Explanation(entry, deployment.report)
 

@@ -1,137 +1,168 @@
-"""Finds the nodes that a delegate gets wrong, and the fewest nodes with which one stays wrong."""
+"""Finds the nodes that a delegate gets wrong.
+
+The delegate runs the model with every result as an output. Each node is then held to what the CPU makes of the
+very inputs that the node had, so the drift of earlier nodes doesn't count, and the driver is asked for one model
+in place of one for each node. Only a node that is wrong runs again by itself.
+"""
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ..agreement import Runs
-from ..graph import write
+from ..engine.report import Report
 from .dissection import Dissection, Part, Values
-from .reference import Limits, Reference, distance
+from .node_limits import distance, node_mismatch
+from .reference import Cpu, Limits, NoReferenceError, Reference
 from .trials import Tester
-from .verification import Distance, Finding, Reduction
+from .verification import AGREES, UNCHECKED, Distance, Finding, NodeResult
 
-#: How many smaller models a reduction tries.
-MAX_ATTEMPTS = 200
+#: A model whose results take more than this is checked in stages, each fed by the ones before it.
+STAGE_BYTES = 96 << 20
+#: How many wrong nodes are run again by themselves.
+_MOST_RETRIED = 32
+_UNSTABLE = "nondeterministic", "unwritten"
+
+
+class Evidence(NamedTuple):
+    """A wrong node, with some nodes that show its fault and the values that can feed any of them."""
+
+    node: int
+    finding: Finding
+    nodes: Sequence[int]
+    values: Values
 
 
 class NodeChecks:
-    """Runs the model with every result visible, on the CPU's `kernels` and through `whole`, then each node.
-
-    whole, parts: the delegate with the user's limits on what it takes, and without them.
-    """
+    """Checks the nodes of a model for some invocations, and fills in their `results`."""
 
     def __init__(
-        self, model: Dissection, inputs: Runs, kernels: str, whole: Tester, parts: Tester, limits: Limits
+        self,
+        model: Dissection,
+        inputs: Runs,
+        tester: Tester,
+        cpu: Cpu,
+        limits: Limits,
+        results: list[NodeResult],
     ) -> None:
-        inputs = model.invocations_to_expose(inputs)
-        self._model, self._count, self._tester, self._limits = model, len(inputs), parts, limits
-        exposed = model.exposed()
-        self._kernels, outputs = next(Reference(exposed.cpu_graph, inputs).outputs(kernels))
-        self._cpu = exposed.values(inputs, outputs)
-        self._ours = exposed.values(inputs, whole.run(exposed.graph, inputs).outputs)
-        model.settle(self._cpu)
+        self.model, self.inputs, self.tester, self.cpu = model, inputs, tester, cpu
+        self.limits, self.results, self.count = limits, results, len(inputs)
+        #: The model's inputs.
+        self.given: Values = dict(zip(model.main.inputs, zip(*inputs)))
+        #: For the first node that is wrong.
+        self.evidence: Evidence | None = None
         #: The results of unstable nodes. What the buffers show of them may not be what their readers got.
         self._unreliable: set[int] = set()
+        self._retried = 0
 
-    def can_check(self, node: int) -> bool:
-        return self._model.can_cut(node, self._cpu) and self._model.can_cut(node, self._ours)
+    def run(self, repeat: bool, on_node: Callable[[], object]) -> None:
+        """Check every node. With `repeat`, each stage also runs again, to see which results change."""
+        ours, theirs = self.given, self.given
+        for stage in self.model.stages(STAGE_BYTES):
+            ours, theirs = self._check_stage(stage, ours, theirs, repeat, on_node)
 
-    def accumulated(self, node: int) -> Distance:
-        """How far a node's results are from the CPU's, with the drift of all the nodes before it."""
-        indexes = self._model.results([node])
-        ours, theirs = (list(zip(*(values[i] for i in indexes))) for values in (self._ours, self._cpu))
-        return distance(ours, theirs, [self._model.main.tensors[index] for index in indexes])
+    def blame(self, evidence: Evidence) -> None:
+        result = self.results[evidence.node]
+        result.status, result.detail = evidence.finding.fault, evidence.finding.detail
+        self.evidence = self.evidence or evidence
 
-    def check(self, node: int) -> tuple[Finding | None, Distance | None]:
-        """What is wrong with a node, and its distance when fed the CPU's inputs, if it is delegated alone."""
-        part = self._alone(node)
-        inputs = part.feed(self._cpu, self._count)
-        reference = Reference(part.cpu_graph, inputs, {self._kernels: part.seen(self._cpu)})
-        trial = self._tester.run(part.graph, inputs, repeat=True)
-        alone = trial.instability or reference.mismatch(trial.outputs, self._limits)
-        delegated = any(subgraph.delegated for subgraph in trial.report.subgraphs)
-        isolated = reference.distance(trial.outputs) if delegated else None
-        if trial.instability:
-            self._unreliable.update(part.outputs)
-            return trial.instability, isolated
-        if not self._unreliable.isdisjoint(part.inputs):
-            return alone, isolated
-        if _same(inputs, part.feed(self._ours, self._count)) and _same(trial.outputs, part.seen(self._ours)):
-            return alone, isolated
-        inside = self._in_place(part, self._ours)
-        if alone:
-            return (alone if inside else alone._replace(fault="differs alone")), isolated
-        return inside and inside._replace(fault="differs in context"), isolated
+    def reference(self, part: Part, values: Values) -> Reference:
+        """The right results of a part, for the inputs in `values`."""
+        return Reference(self.cpu, part.cpu_graph, part.feed(values, self.count))
 
-    def shortest_divergence(self, nodes: Sequence[int]) -> tuple[int, Finding] | None:
-        """The end of the shortest prefix of `nodes` that differs while its inner results are hidden.
+    def distance(self, indexes: Sequence[int], ours: Values, theirs: Values) -> Distance:
+        """How far some tensors in `ours` are from the same in `theirs`."""
+        runs = (list(zip(*(values[index] for index in indexes))) for values in (ours, theirs))
+        tensors = [self.model.main.tensors[index] for index in indexes]
+        return distance(next(runs), next(runs), tensors, self.limits.tolerance.fp16)
 
-        A driver or a rewrite can only fuse nodes whose results are not outputs.
-        """
-        if not nodes or not self._together(nodes):
+    def in_place(self, node: int, values: Values) -> Finding | None:
+        """How a node's results in `values` are wrong for its inputs there."""
+        part = self.model.cut([node], known=values)
+        return node_mismatch(self.reference(part, values), part.seen(values), self.limits)
+
+    def _check_stage(
+        self, stage: list[int], ours: Values, theirs: Values, repeat: bool, on_node: Callable[[], object]
+    ) -> tuple[Values, Values]:
+        """Return what later stages need of the delegate's values, and of the CPU's own."""
+        part = self.model.cut(stage, known=ours)
+        if not part.outputs:
+            return ours, theirs
+        trial = self.tester.run(part, part.feed(ours, self.count), repeat=repeat)
+        ours = ours | part.values(trial.outputs)
+        kernels, theirs = self._on_cpu(part, theirs)
+        changing = {part.outputs[position]: finding for position, finding in trial.unstable.items()}
+        for node in stage:
+            result, indexes = self.results[node], self.model.results([node])
+            if indexes and theirs:
+                result.accumulated = self.distance(indexes, ours, theirs)
+            if (
+                result.status == UNCHECKED
+                and self.model.stands_alone(node)
+                and self._ran(node, part, trial.report)
+            ):
+                if finding := self._check(node, ours, theirs, kernels, changing):
+                    self.blame(Evidence(node, finding, stage, ours))
+            on_node()
+        needed = self.model.read_after(stage[-1])
+        return {i: ours[i] for i in needed & ours.keys()}, {i: theirs[i] for i in needed & theirs.keys()}
+
+    def _on_cpu(self, part: Part, theirs: Values) -> tuple[str, Values]:
+        """The kernel set that runs a stage, and its values. Once no set can, there are none."""
+        try:
+            if theirs.keys() >= set(part.inputs):
+                kernels, outputs = next(self.reference(part, theirs).outputs())
+                return kernels, theirs | part.values(outputs)
+        except NoReferenceError:
+            pass
+        return "", {}
+
+    def _ran(self, node: int, part: Part, report: Report) -> bool:
+        """Whether the delegate had a hand in a node's results."""
+        if report.nodes[part.places[0, node][1]].partition is not None:
+            return True
+        first_nodes = (part.places.get((callee, 0)) for callee in self.model.callees(node))
+        return any(report.subgraph(place[0]).delegated for place in first_nodes if place)
+
+    def _check(
+        self, node: int, ours: Values, theirs: Values, kernels: str, changing: dict[int, Finding]
+    ) -> Finding | None:
+        part, result = self.model.cut([node], known=ours), self.results[node]
+        reference, actual = self.reference(part, ours), part.seen(ours)
+        if theirs and all(np.array_equal(a, b) for i in part.inputs for a, b in zip(ours[i], theirs[i])):
+            reference.known[kernels] = part.seen(theirs)
+        try:
+            finding = node_mismatch(reference, actual, self.limits)
+        except NoReferenceError as error:
+            result.detail = str(error).replace("the model", "it", 1)
             return None
-        last = bisect_left(
-            range(len(nodes) - 1), True, key=lambda end: bool(self._together(nodes[: end + 1]))
-        )
-        finding = self._together(nodes[: last + 1])
-        return finding and (nodes[last], finding._replace(fault="ends a divergence"))
+        tensors = [self.model.main.tensors[index] for index in part.outputs]
+        fp16 = self.limits.tolerance.fp16
+        result.isolated = min(distance(actual, found, tensors, fp16) for found in reference.known.values())
+        result.status = AGREES
+        own_changes = [
+            changing[i] for i in part.outputs if i in changing and changing.keys().isdisjoint(part.inputs)
+        ]
+        if own_changes:
+            finding = own_changes[0]
+        elif finding:
+            finding = self._retry_alone(part, reference, finding)
+        if finding and finding.fault in _UNSTABLE:
+            self._unreliable.update(part.outputs)
+        return finding
 
-    def reduce(self, node: int, finding: Finding, candidates: Sequence[int]) -> Reduction:
-        """The fewest of `candidates` with which `node` keeps its fault."""
-        nodes, part = [node], self._alone(node)
-        if finding.fault == "differs in context":
-            nodes = _shrink(candidates, node, partial(self._among, node))
-            part = self._model.cut(nodes, self._model.results(nodes))
-        elif finding.fault == "ends a divergence":
-            nodes = _shrink([each for each in candidates if each <= node], node, self._together)
-            part = self._model.cut(nodes)
-        main = part.graph.subgraphs[0]
-        names = [main.tensors[index].name for index in main.inputs]
-        return Reduction(
-            write(part.graph), names, part.feed(self._cpu, self._count)[finding.invocation], nodes
-        )
-
-    def _alone(self, node: int) -> Part:
-        return self._model.cut([node], self._model.results([node]))
-
-    def _in_place(self, part: Part, values: Values) -> Finding | None:
-        """Hold what a node gave in a larger model to what the CPU makes of the inputs that it had there."""
-        reference = Reference(part.cpu_graph, part.feed(values, self._count))
-        return reference.mismatch(part.seen(values), self._limits)
-
-    def _among(self, node: int, nodes: Sequence[int]) -> Finding | None:
-        part = self._model.cut(nodes, self._model.results(nodes))
-        inputs = part.feed(self._cpu, self._count)
-        return self._in_place(
-            self._alone(node), part.values(inputs, self._tester.run(part.graph, inputs).outputs)
-        )
-
-    def _together(self, nodes: Sequence[int]) -> Finding | None:
-        part = self._model.cut(nodes)
-        inputs = part.feed(self._cpu, self._count)
-        return Reference(part.cpu_graph, inputs).mismatch(
-            self._tester.run(part.graph, inputs).outputs, self._limits
-        )
-
-
-def _same(first: Runs, second: Runs) -> bool:
-    return all(np.array_equal(a, b) for arrays in zip(first, second) for a, b in zip(*arrays))
-
-
-def _shrink(nodes: Sequence[int], kept: int, differs: Callable[[Sequence[int]], object]) -> list[int]:
-    """Drop ever shorter runs of nodes, last first, for as long as the rest still differ."""
-    others = [node for node in nodes if node != kept]
-    size, attempts = len(others), 0
-    while size:
-        for start in reversed(range(0, len(others), size)):
-            rest = others[:start] + others[start + size :]
-            attempts += 1
-            if attempts <= MAX_ATTEMPTS and differs(sorted([*rest, kept])):
-                others = rest
-        size //= 2
-    return sorted([*others, kept])
+    def _retry_alone(self, part: Part, reference: Reference, finding: Finding) -> Finding | None:
+        """What kind of fault a wrong node has, or None if only what was seen of its inputs is wrong."""
+        is_misled = not self._unreliable.isdisjoint(part.inputs)
+        self._retried += 1
+        if self._retried > _MOST_RETRIED and not is_misled:
+            return finding
+        trial = self.tester.run(part, reference.inputs, repeat=True)
+        if trial.unstable:
+            return next(iter(trial.unstable.values()))
+        if node_mismatch(reference, trial.outputs, self.limits):
+            return finding
+        return None if is_misled else finding._replace(fault="differs in context")

@@ -1,112 +1,110 @@
-"""TFLite's CPU results for a part of a model, and whether a delegate's results match them."""
+"""TFLite's CPU results for a model or a part of one, computed only as they are needed."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, partial
+from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
+from nnapi_py import DriverLostError
+from nnapi_py.supervisor import call_in_child
 
-from ..agreement import (
-    OutputAgreement,
-    Runs,
-    Tolerance,
-    difference,
-    magnitude_of,
-    model_agreement,
-    real_values,
-    relative_error,
-    run_interpreter,
-)
-from ..graph import Graph, Tensor, write
-from ..runtimes import make_interpreter
-from .verification import Distance, Finding
+from ..agreement import OutputAgreement, Runs, Tolerance, model_agreement
+from ..agreement.cpu import CANNOT_RUN, run_kernels
+from ..agreement.op_references import OpReferences, ReferenceDelegate
+from ..graph import Graph, write
 
 #: TFLite's kernel sets in the order to try them. The reference kernels can be a hundred times slower.
-_QUICKEST_FIRST = "optimised", "xnnpack", "reference"
+QUICKEST_FIRST = "optimised", "xnnpack", "reference"
 
 
 class Limits(NamedTuple):
     """The `tolerance` for one op, and the relative error that a model's output may always have."""
 
     tolerance: Tolerance
-    floor: float
+    floor: float = 0.0
+
+
+class NoReferenceError(ValueError):
+    """None of TFLite's kernel sets can run a model."""
+
+
+class Cpu:
+    """TFLite's kernels, with the user's functions for any ops that they lack.
+
+    Some kernel sets abort on valid models, so each runs in a child process. Only the quickest runs in this
+    one, and only once it has survived the whole model, which must therefore come first.
+    """
+
+    def __init__(self, op_references: OpReferences) -> None:
+        self._op_references = op_references
+        self._survives: bool | None = None
+
+    def run(self, model: Path | bytes, kernels: str, inputs: Runs) -> Runs:
+        """The outputs of one kernel set. If it has none, it raises one of `CANNOT_RUN`."""
+        delegates = [ReferenceDelegate(self._op_references)] if self._op_references else []
+        work = partial(run_kernels, model, kernels, inputs, delegates)
+        if kernels != QUICKEST_FIRST[0]:
+            return call_in_child(work)
+        if self._survives:
+            return work()
+        first, self._survives = self._survives is None, False
+        try:
+            outputs = call_in_child(work)
+        except CANNOT_RUN as error:
+            self._survives = first and not isinstance(error, DriverLostError)
+            raise
+        self._survives = first
+        return outputs
 
 
 class Reference:
-    """The right outputs of a graph. Each of TFLite's kernel sets runs only once it is needed.
+    """The right outputs of a graph for some inputs.
 
+    source: the graph as a model, if that is at hand.
     known: one kernel set's outputs, by its name, if they are at hand.
     """
 
-    def __init__(self, graph: Graph, inputs: Runs, known: dict[str, Runs] | None = None) -> None:
-        self._graph, self._inputs = graph, inputs
-        self._main = graph.subgraphs[0]
-        self._tensors = [self._main.tensors[index] for index in self._main.outputs]
-        self._outputs = dict(known or {})
-        self._errors: dict[str, Exception] = {}
+    def __init__(
+        self,
+        cpu: Cpu,
+        graph: Graph,
+        inputs: Runs,
+        *,
+        source: Path | bytes | None = None,
+        known: dict[str, Runs] | None = None,
+    ) -> None:
+        self.cpu, self.graph, self.inputs, self._source = cpu, graph, inputs, source
+        #: The outputs of the kernel sets that have run, and why each of those that failed did.
+        self.known, self.errors = dict(known or {}), dict[str, str]()
 
-    def outputs(self, first: str = _QUICKEST_FIRST[0]) -> Iterator[tuple[str, Runs]]:
-        """The name and outputs of each kernel set that can run the graph. If none can, it raises."""
-        for kernels in dict.fromkeys((*self._outputs, first, *_QUICKEST_FIRST)):
-            if kernels not in self._outputs and kernels not in self._errors:
+    def outputs(self) -> Iterator[tuple[str, Runs]]:
+        """The name and outputs of each kernel set that can run the graph, or else `NoReferenceError`."""
+        for kernels in dict.fromkeys((*self.known, *QUICKEST_FIRST)):
+            if kernels not in self.known and kernels not in self.errors:
+                model = self._model
                 try:
-                    interpreter = make_interpreter(self._model, kernels=kernels)
-                    self._outputs[kernels] = run_interpreter(interpreter, self._inputs)
-                except (RuntimeError, ValueError) as error:
-                    self._errors[kernels] = error
-            if kernels in self._outputs:
-                yield kernels, self._outputs[kernels]
-        if not self._outputs:
-            raise ValueError(f"TFLite's CPU kernels can't run the model: {self._errors[first]}")
+                    self.known[kernels] = self.cpu.run(model, kernels, self.inputs)
+                except CANNOT_RUN as error:
+                    self.errors[kernels] = str(error).strip()
+            if kernels in self.known:
+                yield kernels, self.known[kernels]
+        if not self.known:
+            raise NoReferenceError(
+                f"TFLite's CPU kernels can't run the model: {self.errors[QUICKEST_FIRST[0]]}"
+            )
+
+    def first(self) -> Runs:
+        """The outputs of the quickest kernel set that can run the graph."""
+        return next(self.outputs())[1]
 
     def agreement(self, actual: Runs, limits: Limits) -> list[OutputAgreement]:
-        """Each output by the measure for whole models."""
-        found = model_agreement(self._graph, actual, dict(self.outputs()))
-        return [output._replace(limit=max(output.limit, limits.floor)) for output in found]
-
-    def mismatch(self, actual: Runs, limits: Limits) -> Finding | None:
-        """How `actual` is wrong, or None if any kernel set bears it out.
-
-        One op is held to `limits.tolerance`. Rounding adds up over several, and so it does within a loop, a
-        composite or a recurrent op: those are held to the measure for whole models.
-        """
-        if self._main.nodes[1:] or self._graph.subgraphs[1:] or any(t.variable for t in self._main.tensors):
-            wrong = [output for output in self.agreement(actual, limits) if not output.agrees]
-            return Finding("differs", str(wrong[0])) if wrong else None
-        findings = []
-        for _, expected in self.outputs():
-            if (finding := self._difference(actual, expected, limits.tolerance)) is None:
-                return None
-            findings.append(finding)
-        return findings[0]
-
-    def distance(self, actual: Runs) -> Distance:
-        """How far `actual` is from the nearest of the kernel sets that have run."""
-        return min(distance(actual, expected, self._tensors) for expected in self._outputs.values())
+        """Each output by the measure for whole models. If the first kernel set bears all out, no other runs."""
+        judge = partial(model_agreement, self.graph, actual, floor=limits.floor, fp16=limits.tolerance.fp16)
+        found = judge(dict([next(self.outputs())]))
+        return found if all(output.agrees for output in found) else judge(dict(self.outputs()))
 
     @cached_property
-    def _model(self) -> bytes:
-        return write(self._graph)
-
-    def _difference(self, actual: Runs, expected: Runs, tolerance: Tolerance) -> Finding | None:
-        constants = magnitude_of(tensor.data for tensor in self._main.tensors if tensor.data is not None)
-        for number, (inputs, ours, theirs) in enumerate(zip(self._inputs, actual, expected)):
-            magnitude = max(constants, magnitude_of(inputs))
-            for tensor, result, wanted in zip(self._tensors, ours, theirs):
-                if text := difference(result, wanted, tensor, tolerance, magnitude):
-                    return Finding("differs", text, number)
-        return None
-
-
-def distance(actual: Runs, expected: Runs, tensors: Sequence[Tensor]) -> Distance:
-    """The largest distance of any of the tensors in any invocation."""
-    triples = [triple for runs in zip(actual, expected) for triple in zip(*runs, tensors)]
-    unequal = [(a, b, tensor) for a, b, tensor in triples if not np.array_equal(a, b)]
-    errors = [relative_error(real_values(a, tensor), real_values(b, tensor)) for a, b, tensor in unequal]
-    steps: Iterable[int] = (
-        int(np.abs(a.astype(np.int64) - b).max()) for a, b, t in unequal if t.quantized and a.shape == b.shape
-    )
-    quantized = any(tensor.quantized for tensor in tensors)
-    return Distance(max(errors, default=0.0), max(steps, default=0) if quantized else None)
+    def _model(self) -> Path | bytes:
+        return self._source or write(self.graph)

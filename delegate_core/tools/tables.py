@@ -22,6 +22,8 @@ class Table(NamedTuple):
 
 def target(report: Report) -> str:
     """The API, the driver, its devices and the feature level."""
+    if report.backend not in BACKENDS:
+        return f"{report.backend}, in TFLite's interpreter"
     driver = {"stub": "on the stub driver", "none": "with no driver"}.get(
         report.driver, f"on {report.driver}"
     )
@@ -112,9 +114,10 @@ def outputs(verification: Verification) -> Table:
         [
             brief(name),
             f"{found.error:.2g}",
-            f"{found.limit:.2g}",
+            f"{found.limit:.2g}" if found.judged and found.accepted is None else "",
             found.nearest,
-            "agrees" if found.agrees else "differs",
+            found.result
+            + f"; {found.outlier} is left out, as an outlier" * bool(found.outlier and found.judged),
         ]
         for name, found in zip(names, verification.outputs)
     ]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import tempfile
 import warnings
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,67 +14,128 @@ import numpy as np
 from nnapi_py.spec import Array
 
 from ..agreement import Runs
+from ..engine.any_delegate import InterpreterSession, open_session
 from ..engine.delegates import DriverDelegate, NothingDelegatedWarning
 from ..engine.report import Report
 from ..engine.session import Session
-from ..graph import Graph, write
+from ..framework import SimpleDelegate
+from ..graph import write
+from .dissection import Part
 from .verification import Finding
+from .workload import Entry
 
 #: The bytes that output buffers hold before an execution. Both make an ordinary number of any type.
 _FILLS = 0x00, 0x41
+#: Options that are about the user's own model, with their values for one that is made from it.
+_FOR_PARTS = {
+    "cache_dir": None,
+    "require_full_delegation": False,
+    "model": None,
+    "made_for": None,
+    "max_delegated_partitions": 0,
+    "min_nodes_per_partition": 0,
+}
 
 
 class Trial(NamedTuple):
-    """The outputs of each invocation, where the nodes ran, and how a repeat differed if one did."""
+    """The outputs of each invocation, where the nodes ran, and how any output changed in a repeat."""
 
     outputs: list[list[Array]]
     report: Report
-    instability: Finding | None
+    #: By the output's position.
+    unstable: dict[int, Finding]
 
 
 class Tester:
-    """A copy of a delegate, with other options, that fills its output buffers before each execution."""
+    """Tries a delegate on an entry, and on parts of it that reach the driver as they do in the whole model."""
 
-    def __init__(self, delegate: DriverDelegate, repeats: int, **options: Any) -> None:
-        self._repeats, self._fill = repeats, _FILLS[0]
-        self._delegate = delegate.replace(before_execution=self._fill_outputs, **options)
+    def __init__(self, entry: Entry, delegate: SimpleDelegate, repeats: int) -> None:
+        self._entry, self._delegate, self._repeats, self._fill = entry, delegate, repeats, _FILLS[0]
 
-    def run(self, graph: Graph, inputs: Runs, *, repeat: bool = False) -> Trial:
-        """A trial of a graph. With `repeat`, the first invocation is then run again and again."""
-        return self.run_session(partial(Session, write(graph)), inputs, repeat=repeat)
+    def run_whole(self, inputs: Runs) -> Trial:
+        """A trial of the user's own model. The first invocation is then run again and again."""
+        with _quietly(), self._entry.session(self._with_options()) as session:
+            return self._trial(session, inputs, repeat=True)
 
-    def run_session(self, start: Callable[[DriverDelegate], Session], inputs: Runs, *, repeat: bool) -> Trial:
-        """A trial of the session that `start` opens on the delegate."""
+    def run(self, part: Part, inputs: Runs, *, repeat: bool = False) -> Trial:
+        """A trial of a part."""
+        with _quietly(), self.stored(write(part.graph)) as model:
+            with open_session(model, self.delegate_for(part)) as session:
+                return self._trial(session, inputs, repeat)
+
+    def delegate_for(self, part: Part | None) -> SimpleDelegate:
+        """The delegate with the choices that it made for a part's nodes, or with None for no node at all."""
+        if not isinstance(self._delegate, DriverDelegate):
+            return self._delegate
+        options, places = self._delegate.options, part.places if part else {}
+        given = (
+            (self._entry.place(s, n), operation)
+            for s, n, operation in getattr(options, "avoid_operations", ())
+        )
+        skipped = {places.get(self._entry.place(*node)) for node in options.skip_nodes}  # type: ignore[misc]
+        chosen = {
+            "skip_nodes": (skipped - {None}) | (part.on_cpu if part else set()),
+            "avoid_operations": [
+                (*places[place], operation) for place, operation in given if place in places
+            ],
+        }
+        return self._with_options(**{k: v for k, v in (_FOR_PARTS | chosen).items() if hasattr(options, k)})
+
+    @contextmanager
+    def stored(self, model: bytes) -> Iterator[Path | bytes]:
+        """A derived model as a file, if the user's is one, since a driver is given a file's weights in place."""
+        if self._entry.file.path is None:
+            yield model
+            return
+        with tempfile.TemporaryDirectory(prefix="nnapi-verify-", ignore_cleanup_errors=True) as folder:
+            path = Path(folder, "part.tflite")
+            path.write_bytes(model)
+            yield path
+
+    def _with_options(self, **options: Any) -> SimpleDelegate:
+        if not isinstance(self._delegate, DriverDelegate):
+            return self._delegate
+        return self._delegate.replace(before_execution=self._fill_outputs, **options)
+
+    def _trial(self, session: Session | InterpreterSession, inputs: Runs, repeat: bool) -> Trial:
         self._fill = _FILLS[0]
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", NothingDelegatedWarning)
-            with start(self._delegate) as session:
-                outputs = [session.run(*arrays) for arrays in inputs]
-                report = session.report
-                return Trial(outputs, report, self._repeat(session, inputs, outputs) if repeat else None)
+        outputs = [session.run(*arrays) for arrays in inputs]
+        report = session.report
+        return Trial(outputs, report, self._repeat(session, inputs[0], outputs[0]) if repeat else {})
 
-    def _repeat(self, session: Session, inputs: Runs, outputs: Runs) -> Finding | None:
-        def again(fill: int) -> str | None:
+    def _repeat(
+        self, session: Session | InterpreterSession, inputs: Sequence[Array], first: Sequence[Array]
+    ) -> dict[int, Finding]:
+        def again(fill: int) -> dict[int, str]:
             self._fill = fill
             session.reset_state()
-            return _change(session.outputs.names, outputs[0], session.run(*inputs[0]))
+            changes = map(_change, first, session.run(*inputs))
+            return {position: change for position, change in enumerate(changes) if change}
 
-        for _ in range(self._repeats):
-            if change := again(_FILLS[0]):
-                return Finding("nondeterministic", f"{change} from one run to the next")
-        if change := again(_FILLS[1]):
-            return Finding("unwritten", f"{change} with what the output buffers held before")
-        return None
+        for fill in [_FILLS[0]] * (self._repeats - 1) + [_FILLS[1]]:
+            if not (changes := again(fill)):
+                continue
+            if fill == _FILLS[1] and not again(_FILLS[0]) and again(fill):
+                how = "with what the output buffer held before"
+                return {i: Finding("unwritten", f"{change} {how}") for i, change in changes.items()}
+            how = "from one run to the next"
+            return {i: Finding("nondeterministic", f"{change} {how}") for i, change in changes.items()}
+        return {}
 
     def _fill_outputs(self, buffers: list[Array]) -> None:
         for buffer in buffers:
             buffer.reshape(-1).view(np.uint8)[...] = self._fill if buffer.dtype != bool else bool(self._fill)
 
 
-def _change(names: list[str], before: Sequence[Array], after: Sequence[Array]) -> str | None:
-    for name, old, new in zip(names, before, after):
-        if old.shape != new.shape:
-            return f"the shape of {name!r} changes"
-        if count := np.count_nonzero((old != new) & ((old == old) | (new == new))):  # NaN may stay NaN
-            return f"{count} of {old.size} elements of {name!r} change"
-    return None
+@contextmanager
+def _quietly() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", NothingDelegatedWarning)
+        yield
+
+
+def _change(old: Array, new: Array) -> str | None:
+    if old.shape != new.shape:
+        return "the shape changes"
+    count = np.count_nonzero((old != new) & ((old == old) | (new == new)))  # NaN may stay NaN
+    return f"{count} of {old.size} elements change" if count else None

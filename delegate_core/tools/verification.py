@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from nnapi_py.spec import Array
 
 from ..agreement import OutputAgreement
 from ..mapping.refusal import Kind
+from .dissection import Dissection
 from .explain import Explanation
 
 #: What can be wrong with a node, each as it reads after the node's name.
@@ -17,8 +18,8 @@ FAULTS = {
     "nondeterministic": "gives different results for the same inputs",
     "unwritten": "leaves part of its output unwritten",
     "differs in context": "differs from the CPU inside its partition, though it is right alone",
-    "differs alone": "differs from the CPU when it runs alone, though it is right inside its partition",
-    "ends a divergence": "ends the shortest run of nodes that differs, though each is right on its own",
+    "ends a divergence": "is right by itself, but wrong when it can be fused with the nodes before it",
+    "fails": "makes the delegate fail",
 }
 #: The statuses of the other nodes. The last two are checked only through the nodes that read their results.
 AGREES, ON_CPU, CONSTANT, UNCHECKED = "agrees", "cpu", "constant", "not checked alone"
@@ -51,9 +52,9 @@ class NodeResult:
     #: `AGREES`, `ON_CPU`, `CONSTANT`, `UNCHECKED` or a key of `FAULTS`.
     status: str
     detail: str = ""
-    #: From the CPU's result, with the node fed the CPU's inputs.
+    #: From what the CPU makes of the same inputs.
     isolated: Distance | None = None
-    #: From the CPU's result, with the node fed by the nodes before it.
+    #: From the CPU's own run of the model, so with the drift of all the nodes before it.
     accumulated: Distance | None = None
 
     @property
@@ -81,26 +82,37 @@ class Verification:
     explanation: Explanation
     outputs: list[OutputAgreement]
     nodes: list[NodeResult]
-    #: Set if the whole model does not repeat itself, or its results depend on what the buffers held.
+    #: Set if the whole model fails, does not repeat itself, or depends on what the buffers held.
     instability: Finding | None = None
     reduction: Reduction | None = None
+    #: What limited the checks, each as a sentence.
+    notes: list[str] = field(default_factory=list)
+    #: The outputs were compared with the user's reference, and not with the CPU's.
+    against_own: bool = False
+    #: The node checks ran to their end.
+    nodes_checked: bool = True
+    #: The outputs are about as far from the CPU's as the rounding of the checked nodes took them.
+    drift_explains: bool = False
 
     @property
     def first_divergence(self) -> NodeResult | None:
-        """The first node that is wrong in the model, or else the first that is wrong alone."""
-        faulty = (node for node in self.nodes if node.faulty)
-        return min(faulty, key=lambda node: node.status == "differs alone", default=None)
+        """The first node that is wrong."""
+        return next((node for node in self.nodes if node.faulty), None)
 
     @property
     def passed(self) -> bool:
-        agree = bool(self.outputs) and not any(output.differs for output in self.outputs)
-        return agree and self.instability is None and self.first_divergence is None
+        """Whether nothing is wrong. An output that can't be judged needs the node checks to vouch for it."""
+        vouched = self.nodes_checked and self.drift_explains
+        agree = all(output.agrees or (vouched and not output.differs) for output in self.outputs)
+        return bool(self.outputs) and agree and self.instability is None and self.first_divergence is None
 
     @property
     def failed(self) -> bool:
         """Whether it did not pass, except where the model has nothing that any driver could be given."""
         refusals = (reason.refusal for reason in self.explanation.reasons)
-        return not self.passed if self.outputs else any(refusal.kind in _WITHHELD for refusal in refusals)
+        if self.outputs or self.instability:
+            return not self.passed
+        return any(refusal.kind in _WITHHELD for refusal in refusals)
 
     @property
     def verdict(self) -> str:
@@ -112,10 +124,29 @@ class Verification:
         if not self.outputs:
             cause = "the driver or an option leaves" if self.failed else "no mapping applies, which leaves"
             return f"NOT VERIFIED: {cause} all the work on the CPU"
+        source = "your reference" if self.against_own else "the CPU"
+        if any(output.differs for output in self.outputs):
+            return f"FAILED: the outputs differ from {source}. {self._why_outputs_differ()}"
+        unjudged = _count(sum(not output.agrees for output in self.outputs), "output")
         if not self.passed:
-            return "FAILED: the outputs differ from the CPU. No one node is wrong, so small errors add up"
-        count = sum(node.status == AGREES for node in self.nodes)
-        return f"PASSED: the outputs and {count} node{'s' * (count != 1)} agree with TFLite's CPU kernels"
+            return f"NOT VERIFIED: TFLite's own kernels disagree on {unjudged}, and the nodes don't settle it"
+        nodes = _count(sum(node.status == AGREES for node in self.nodes), "node")
+        if not all(output.agrees for output in self.outputs):
+            return f"PASSED: {nodes} agree with TFLite's CPU kernels, whose own results differ too much to judge {unjudged}"
+        if self.against_own:
+            return f"PASSED: the outputs agree with your reference, and {nodes} with TFLite's CPU kernels"
+        return f"PASSED: the outputs and {nodes} agree with TFLite's CPU kernels"
+
+    def _why_outputs_differ(self) -> str:
+        if not self.nodes_checked:
+            return "The nodes could not be checked"
+        if self.against_own or any(output.accepted is False for output in self.outputs):
+            return "Every node that was checked agrees with TFLite's CPU kernels"
+        if not self.drift_explains:
+            return "They don't when inner results are outputs too, so the fault needs the model just as it is"
+        if unchecked := [node.node for node in self.nodes if node.status == UNCHECKED]:
+            return f"The checked nodes are right, but {_count(len(unchecked), 'node')} can't be checked alone"
+        return "Each node is within its limit, so their small errors add up"
 
     def to_json(self) -> dict[str, Any]:
         first, explanation = self.first_divergence, self.explanation
@@ -124,7 +155,26 @@ class Verification:
             "verdict": self.verdict,
             "first_divergence": first and first.to_json(),
             "instability": self.instability and self.instability._asdict(),
-            "outputs": [output._asdict() | {"agrees": output.agrees} for output in self.outputs],
+            "outputs": [
+                output._asdict() | {"agrees": output.agrees, "result": output.result}
+                for output in self.outputs
+            ],
+            "notes": self.notes,
             "node_results": [node.to_json() for node in self.nodes],
             "reduced_nodes": self.reduction and self.reduction.nodes,
         }
+
+
+def unchecked_nodes(explanation: Explanation, model: Dissection) -> list[NodeResult]:
+    """Each node before any check. One on the CPU is to be checked if it calls a partly delegated subgraph."""
+    delegated = {subgraph.index for subgraph in explanation.report.subgraphs if subgraph.delegated}
+    results = []
+    for found in explanation.main.nodes:
+        on_cpu = found.partition is None and delegated.isdisjoint(model.callees(found.index))
+        status = ON_CPU if on_cpu else CONSTANT if found.index in model.folded else UNCHECKED
+        results.append(NodeResult(found.index, found.op, found.name, status))
+    return results
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

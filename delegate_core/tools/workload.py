@@ -7,6 +7,7 @@ import os
 import re
 import stat
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -15,16 +16,32 @@ from nnapi_py import InputError
 from nnapi_py.spec import Array, Shape
 
 from ..agreement import random_inputs
+from ..engine.any_delegate import InterpreterSession
 from ..engine.delegates import DriverDelegate
-from ..engine.endpoints import endpoints
+from ..engine.endpoints import Arrays, endpoints
 from ..engine.inputs import dtype_of, fit_input
 from ..engine.session import Session
-from ..graph import Graph, ModelFile, Tensor
+from ..framework import SimpleDelegate
+from ..graph import Graph, ModelFile, Tensor, write
 from ..graph.model_file import Source
 from .array_files import NPY_MAGIC, ZIP_MAGIC, read_npy, read_npz
 from .images import read_image
 
 MAX_RANDOM_ELEMENTS = 1 << 27
+_SAMPLE_SUFFIXES = (
+    ".npy",
+    ".npz",
+    ".bin",
+    ".raw",
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".webp",
+    ".tif",
+    ".tiff",
+)
 
 #: Called with the steps done and the steps in all, or with 0 for both if that isn't known.
 Progress = Callable[[int, int], object]
@@ -79,7 +96,15 @@ class Entry:
         tensors = tuple(given.get(index, tensor) for index, tensor in enumerate(self.subgraph.tensors))
         return Graph((self.subgraph._replace(tensors=tensors), *self.graph.subgraphs[1:]))
 
-    def session(self, delegate: DriverDelegate) -> Session:
+    def place(self, subgraph: int, node: int) -> tuple[int, int]:
+        """Where a node of the model is in `as_primary()`. One of the primary subgraph that it replaces is at -1."""
+        return (0 if subgraph == self.index else subgraph or -1), node
+
+    def session(self, delegate: SimpleDelegate) -> Session | InterpreterSession:
+        """The entry, ready to run on any delegate."""
+        if not isinstance(delegate, DriverDelegate):
+            model = write(self.as_primary()) if self.index or self.shapes else self.file
+            return InterpreterSession(model, delegate, reported_as=self.index)
         shapes = {i: self.shapes[t] for i, t in enumerate(self.subgraph.inputs) if t in self.shapes}
         return Session(self.file, delegate, signature=self.signature, shapes=shapes)
 
@@ -91,6 +116,7 @@ class Workload:
     fill: inputs that are not given are random. Without it they are an error, unless none is given.
     ranges: the least and greatest random value of some integer inputs.
     image_range: the real values of black and white.
+    folders: `inputs` may be one folder, in which each file, or subfolder of files, is one invocation's sample.
     """
 
     def __init__(
@@ -103,6 +129,7 @@ class Workload:
         fill: bool = False,
         ranges: Mapping[str, tuple[int, int]] | None = None,
         image_range: tuple[float, float] | None = None,
+        folders: bool = False,
     ) -> None:
         self.entry, self._image_range = entry, image_range
         self.random_origin = f"random, with seed {seed}"
@@ -111,17 +138,28 @@ class Workload:
         self._given: dict[int, Array] = {}
         if isinstance(inputs, np.ndarray | str | os.PathLike):
             inputs = [inputs]
+        #: The name of each invocation's sample, if the inputs came from a folder.
+        self.samples: list[str] = []
+        #: The input arrays of each invocation.
+        self.runs: list[list[Array]] = []
+        if folders and (folder := _only_folder(inputs)):
+            self._read_folder(folder, seed=seed, fill=fill, ranges=ranges, image_range=image_range)
+            return
         for name, value in inputs.items() if isinstance(inputs, Mapping) else ((None, v) for v in inputs):
             self._add(InputFile(value, name) if isinstance(value, str | os.PathLike) else value, name)
         missing = [position for position in range(len(entry.inputs)) if position not in self._given]
         if missing and self._given and not fill:
             names = ", ".join(repr(entry.inputs.names[position]) for position in missing)
             raise InputError(f"no values are given for {names}; add them, or use --fill-missing")
-        #: The input arrays of each invocation.
         self.runs = [
             [(self._given | drawn)[position] for position in range(len(entry.inputs))]
             for drawn in self._draw(missing, invocations, seed, ranges or {})
         ]
+
+    def runs_like(self, number: int) -> list[list[Array]]:
+        """The invocations whose inputs have the shapes of one's."""
+        shapes = [array.shape for array in self.runs[number]]
+        return [arrays for arrays in self.runs if [array.shape for array in arrays] == shapes]
 
     def to_json(self) -> list[dict[str, Any]]:
         inputs = self.entry.inputs
@@ -129,6 +167,26 @@ class Workload:
             {"name": name, "dtype": tensor.dtype, "shape": list(tensor.shape), "origin": origin}
             for name, tensor, origin in zip(inputs.names, inputs.tensors, self.origins)
         ]
+
+    def _read_folder(self, folder: Path, **settings: Any) -> None:
+        stated = self.entry
+        shapes = {position: stated.inputs.tensors[position].shape for position in range(len(stated.inputs))}
+        for path in _samples(folder):
+            # In a subfolder, a file named after an input is for that input, and the rest go in order.
+            files = _samples(path) if path.is_dir() else [path]
+            named = [
+                InputFile(f, f.stem if path.is_dir() and f.stem in stated.inputs.names else None)
+                for f in files
+            ]
+            named.sort(key=lambda file: file.name is None)
+            sample = Workload(Entry(stated.file, stated.signature, shapes), named, **settings)
+            if not self.runs:
+                self.entry = sample.entry
+            self.runs += sample.runs
+            self.samples.append(path.name if path.is_dir() else path.stem)
+        self.origins = [f"{len(self.runs)} sample{'s' * (len(self.runs) > 1)} in {folder}"] * len(
+            stated.inputs
+        )
 
     def _draw(
         self, positions: list[int], invocations: int, seed: int, ranges: Mapping[str, tuple[int, int]]
@@ -190,8 +248,7 @@ class Workload:
         """The input that an array of a .npz is for. Its name doesn't matter if there is no choice."""
         if count == 1 and (name is not None or len(self.entry.inputs) == 1):
             return self._position(name)
-        unnamed = key not in self.entry.inputs.names and re.fullmatch(r"arr_(\d{1,9})", key)
-        return self.entry.position(int(unnamed[1]) if unnamed else key)
+        return member_position(self.entry.inputs, key)
 
     def _position(self, name: str | None) -> int:
         if name is not None:
@@ -207,6 +264,31 @@ class Workload:
         array = fit_input(value, self.entry.inputs.tensors[position])
         self._given[position], self.origins[position] = array.copy(order="C"), origin
         self.entry.resize(position, array.shape)
+
+
+def member_position(arrays: Arrays, key: str) -> int:
+    """The input or output that an array of a .npz is for: by its name, or by the number that numpy gave it."""
+    unnamed = key not in arrays.names and re.fullmatch(r"arr_(\d{1,9})", key)
+    try:
+        return arrays.position(int(unnamed[1]) if unnamed else key)
+    except LookupError as error:
+        raise InputError(error.args[0]) from None
+
+
+def _only_folder(inputs: Sequence[Any] | Mapping[str, Any]) -> Path | None:
+    if isinstance(inputs, Mapping) or len(inputs) != 1:
+        return None
+    path = inputs[0].path if isinstance(inputs[0], InputFile) else inputs[0]
+    return Path(path) if isinstance(path, str | os.PathLike) and os.path.isdir(path) else None
+
+
+def _samples(folder: Path) -> list[Path]:
+    """The arrays, images and subfolders in a folder, with 2 before 10. Hidden files and other kinds don't count."""
+    visible = (path for path in folder.iterdir() if not path.name.startswith((".", "__")))
+    paths = [path for path in visible if path.is_dir() or path.suffix.lower() in _SAMPLE_SUFFIXES]
+    if not paths:
+        raise InputError(f"{str(folder)!r} has no .npy, .npz, .bin or image files")
+    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))
 
 
 def _read_raw(file: IO[bytes], tensor: Tensor, size: int) -> Array:

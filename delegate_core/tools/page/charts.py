@@ -124,7 +124,7 @@ def error_plot(report: SubgraphReport, results: Sequence[NodeResult]) -> Markup:
     points = (f"{axis.middle(r.node):.1f},{y(r.accumulated):.1f}" for r in shown if r.accumulated)
     parts.append(tag("polyline", points=" ".join(points), class_="accumulated"))
     for result in sorted(shown, key=lambda result: result.faulty):
-        if found := (result.isolated if result.status != "differs in context" else result.accumulated):
+        if found := result.isolated:
             dot = tag(
                 "circle",
                 tag("title", f"{result.node} {result.op}: {tables.off_by(found)}"),

@@ -48,7 +48,7 @@ def _sections(explanation: Explanation, verification: Verification | None) -> It
     yield _figures(explanation)
     yield _partitions(explanation, {result.node for result in results if result.faulty})
     if verification and verification.outputs:
-        legend = _legend(p0="Fed the CPU's inputs", accumulated="Accumulated", fault="Wrong")
+        legend = _legend(p0="Its own error", accumulated="Accumulated", fault="Wrong")
         plot = error_plot(explanation.main, results)
         yield _section("Relative error by node", legend, plot, _table(tables.outputs(verification)))
     if explanation.reasons:

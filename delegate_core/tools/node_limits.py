@@ -1,0 +1,154 @@
+"""Whether the results of one node are right for the inputs that it had."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from nnapi_py.spec import Array
+
+from ..agreement import Runs, Tolerance, difference, real_values, relative_error
+from ..agreement.one_op import stored_values, without_overflow
+from ..graph import Graph, Subgraph, Tensor
+from ..rewrites.weights import dequantize
+from .dissection import has_state
+from .reference import Limits, NoReferenceError, Reference
+from .verification import Distance, Finding
+
+#: A value at or below this is taken as a mask. It says nothing about the size of the values beside it.
+_MASKED = -1e4
+#: Below this, float32 may be flushed to zero.
+_TINY = 1e-30
+#: Ops whose rounding error is in proportion to their results, however large their inputs are.
+_PROPORTIONAL = frozenset(
+    {"DIV", "EXP", "L2_NORMALIZATION", "MUL", "POW", "RSQRT", "SOFTMAX", "SQRT", "SQUARE"}
+)
+#: Ops that add up products of their inputs and weights.
+_PRODUCTS = frozenset(
+    {"BATCH_MATMUL", "CONV_2D", "CONV_3D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"}
+)
+#: Ops that are computed by approximations whose error doesn't shrink with their inputs.
+_APPROXIMATED = frozenset({"COS", "ELU", "GELU", "LOG", "LOGISTIC", "LOG_SOFTMAX", "SIN", "TANH"})
+_DETECTORS = frozenset({"TFLite_Detection_PostProcess", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"})
+
+
+def node_mismatch(reference: Reference, actual: Runs, limits: Limits) -> Finding | None:
+    """How the results of a model of one node are wrong, or None if any kernel set bears them out.
+
+    One op is held to `limits.tolerance`. Rounding adds up within a loop, a composite or a recurrent op, and
+    detections have no fixed order, so those are held to the measure for whole models.
+    """
+    graph = reference.graph
+    main = graph.subgraphs[0]
+    if graph.subgraphs[1:] or has_state(graph) or main.nodes[-1].op in _DETECTORS:
+        wrong = [output for output in reference.agreement(actual, limits) if output.differs]
+        return Finding("differs", str(wrong[0])) if wrong else None
+    findings = []
+    for expected in _right_results(reference):
+        if (finding := _difference(main, reference.inputs, actual, expected, limits.tolerance)) is None:
+            return None
+        findings.append(finding)
+    return findings[0]
+
+
+def distance(actual: Runs, expected: Runs, tensors: Sequence[Tensor], fp16: bool = False) -> Distance:
+    """The largest distance of any of the tensors in any invocation."""
+    triples = (triple for runs in zip(actual, expected) for triple in zip(*runs, tensors))
+    unequal = [
+        (without_overflow(a, b) if fp16 else a, b, t) for a, b, t in triples if not np.array_equal(a, b)
+    ]
+    steps = (
+        int(np.abs(a.astype(np.int64) - b).max()) for a, b, t in unequal if t.quantized and a.shape == b.shape
+    )
+    return Distance(
+        max((relative_error(*triple) for triple in unequal), default=0.0),
+        max(steps, default=0) if any(tensor.quantized for tensor in tensors) else None,
+    )
+
+
+def _right_results(reference: Reference) -> Iterator[Runs]:
+    """Each kernel set's results. Those of a quantised op approximate the float op's, which are right too."""
+    yield from (outputs for _, outputs in reference.outputs())
+    main = reference.graph.subgraphs[0]
+    inputs, outputs = ([main.tensors[index] for index in side] for side in (main.inputs, main.outputs))
+    if main.nodes[-1].op == "QUANTIZE" or not all(tensor.scale for tensor in outputs):
+        return
+    real = [
+        [
+            real_values(array, t).astype(np.float32) if t.quantized else array
+            for array, t in zip(arrays, inputs)
+        ]
+        for arrays in reference.inputs
+    ]
+    with suppress(NoReferenceError):
+        exact = Reference(reference.cpu, _in_float(main), real).first()
+        reference.known["exact"] = [list(map(stored_values, arrays, outputs)) for arrays in exact]
+        yield reference.known["exact"]
+
+
+def _in_float(main: Subgraph) -> Graph:
+    def convert(tensor: Tensor) -> Tensor:
+        if not tensor.quantized:
+            return tensor
+        data = tensor.data
+        if data is not None:
+            data = real_values(data, tensor).astype(np.float32) if data.itemsize > 1 else dequantize(tensor)
+        return Tensor("float32", tensor.shape, data=data)
+
+    nodes = tuple(node._replace(version=1) for node in main.nodes)
+    return Graph((main._replace(tensors=tuple(map(convert, main.tensors)), nodes=nodes),))
+
+
+def _difference(
+    main: Subgraph, inputs: Runs, actual: Runs, expected: Runs, tolerance: Tolerance
+) -> Finding | None:
+    op = main.nodes[-1].op
+    for number, (given, ours, theirs) in enumerate(zip(inputs, actual, expected)):
+        if op == "TOPK_V2" and given and _picks_equal_values(given[0], ours, theirs):
+            continue
+        for index, result, wanted in zip(main.outputs, ours, theirs):
+            magnitude = _magnitude(main, given, wanted, tolerance) if wanted.dtype.kind in "fc" else 1.0
+            if text := difference(result, wanted, main.tensors[index], tolerance, magnitude):
+                return Finding("differs", text, number)
+    return None
+
+
+def _picks_equal_values(scores: Array, ours: Sequence[Array], theirs: Sequence[Array]) -> bool:
+    """Whether a top-k has the expected values, and different indexes that hold them. Ties may go either way."""
+    values, indexes = ours
+    if not np.array_equal(values, theirs[0]) or indexes.shape != theirs[1].shape:
+        return False
+    if not ((indexes >= 0) & (indexes < scores.shape[-1])).all() or not np.diff(np.sort(indexes)).all():
+        return False
+    return np.array_equal(*(np.take_along_axis(scores, found, -1) for found in (indexes, theirs[1])))
+
+
+def _magnitude(main: Subgraph, inputs: Sequence[Array], result: Array, tolerance: Tolerance) -> float:
+    """The size of the numbers that a float op rounds on its way to a result."""
+    node, own = main.nodes[-1], _peak([result])
+    constants = [t for t in main.tensors if t.data is not None and t.dtype.startswith("float")]
+    floor = 1.0 if tolerance.fp16 or node.op in _APPROXIMATED else _TINY
+    if node.op in _PROPORTIONAL and not tolerance.fp16:
+        return max(own, floor)
+    given, stored = _peak(inputs), _peak(tensor.data for tensor in constants if tensor.data is not None)
+    if node.op in _PRODUCTS and stored:
+        return max(own, floor, given * stored)
+    return max(own, floor, given, stored)
+
+
+def _peak(arrays: Iterable[Array]) -> float:
+    peak = 0.0
+    for array in arrays:
+        if array.dtype.kind in "fc" and array.size:
+            values = np.abs(array) if array.dtype.kind == "c" else array
+            low, high = float(values.min()), float(values.max())
+            if not (low > _MASKED and high < np.inf):
+                usual = (values > _MASKED) & (values < np.inf)
+                low, high = (
+                    float(values.min(initial=0, where=usual)),
+                    float(values.max(initial=0, where=usual)),
+                )
+            peak = max(peak, -low, high)
+    return peak
