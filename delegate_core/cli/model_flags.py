@@ -140,7 +140,7 @@ def open_entry(args: argparse.Namespace) -> Entry:
     return entry
 
 
-def open_workload(args: argparse.Namespace, invocations: int = 1) -> Workload:
+def open_workload(args: argparse.Namespace, invocations: int = 1, *, folders: bool = False) -> Workload:
     """The model with the inputs that the flags name."""
     return Workload(
         open_entry(args),
@@ -150,12 +150,14 @@ def open_workload(args: argparse.Namespace, invocations: int = 1) -> Workload:
         fill=args.fill_missing or bool(args.input_layer_value_files),
         ranges=args.input_layer_value_range,
         image_range=args.image_range,
+        folders=folders,
     )
 
 
 def check_outputs(args: argparse.Namespace, paths: Iterable[str | os.PathLike[str] | None]) -> None:
     """Before any work, refuse to write into a missing folder, over a file that is read, or twice to one."""
     sources = [args.model, args.graph, args.settings, args.driver, *args.plugin]
+    sources += [getattr(args, "reference", None)]
     sources += [file.path for file in _input_files(args)] if "input" in args else []
     read = [source for source in sources if source and os.path.exists(source)]
     written: set[Path] = set()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,11 @@ from ..agreement import INVOCATIONS
 from ..runtimes import interpreter_module
 from ..tools import tables
 from ..tools.array_files import encode_npz
+from ..tools.failures import FailureSearch
+from ..tools.plugins import load_function
 from ..tools.verification import AGREES, NodeResult, Verification
 from ..tools.verify import REPEATS, default_tolerance, verify
+from ..tools.workload import Workload
 from .delegate_flags import make_delegate
 from .explain import say_reasons
 from .exports import add_export_flags, export
@@ -33,6 +38,7 @@ _EXAMPLES = """
     nnapi verify model.tflite
     nnapi verify model.tflite --input cat.jpg --html report.html
     nnapi verify model.tflite --backend neuron --reduce smallest.tflite
+    nnapi verify model.tflite --input samples/ --reference my_checks.py:torch_model
 """
 _FAULTY_SHOWN, _WORST_SHOWN = 20, 3
 
@@ -56,16 +62,37 @@ def add_parser(subparsers: Any) -> None:
     )
     add("--relative", type=at_least(0.0), metavar="X", help="how far one float op may be off; default: 1e-5")
     add("--max-error", type=at_least(0.0), default=0.0, metavar="X", help="a higher limit for the outputs")
+    add_reference_flags(parser)
     add_model_flags(parser)
+    parser.set_defaults(after_crash=blame_crash)
     require_driver(parser)
 
 
+def add_reference_flags(parser: argparse.ArgumentParser) -> None:
+    """The flags that `own_checks` reads."""
+    own = parser.add_argument_group("your own reference; a FUNCTION is MODULE:NAME or FILE.py:NAME")
+    own.add_argument(
+        "--reference",
+        metavar="FILE|FOLDER|FUNCTION",
+        help="the right outputs: .npz or .npy, a folder of those to go with --input FOLDER, or a function",
+    )
+    own.add_argument(
+        "--comparator", metavar="FUNCTION", help="(name, actual, expected) -> whether an output agrees"
+    )
+    own.add_argument(
+        "--op-reference",
+        action="append",
+        default=[],
+        metavar="OP=FUNCTION",
+        help="a numpy function for an op that TFLite has no kernel for",
+    )
+
+
 def run(args: argparse.Namespace) -> int:
-    workload = open_workload(args, INVOCATIONS)
-    reduced = [args.reduce, str(Path(args.reduce).with_suffix(".npz"))] if args.reduce else []
-    check_outputs(args, [args.html, args.node_data, *reduced])
+    workload = open_workload(args, INVOCATIONS, folders=True)
+    check_outputs(args, [args.html, args.node_data, *_reduced_paths(args)])
     interpreter_module()
-    delegate = make_delegate(args)
+    own, delegate = own_checks(args), make_delegate(args)
     given = {name: value for name in ("steps", "relative") if (value := getattr(args, name)) is not None}
     with progress("Verifying") as update:
         result = verify(
@@ -74,9 +101,45 @@ def run(args: argparse.Namespace) -> int:
             repeats=args.repeats,
             tolerance=default_tolerance(delegate)._replace(**given),
             max_error=args.max_error,
-            reduce=bool(reduced),
+            reduce=bool(args.reduce),
             progress=update,
+            **own,
         )
+    return _report(args, workload, result)
+
+
+def blame_crash(args: argparse.Namespace) -> int:
+    """After `run` has crashed, and in a process that has loaded no driver, find the node to blame."""
+    workload = open_workload(args, INVOCATIONS, folders=True)
+    with progress("Looking for the node"):
+        search = FailureSearch(workload, partial(make_delegate, args), in_children=True)
+        result = search.verification("the process crashed", bool(args.reduce))
+    return _report(args, workload, result)
+
+
+def own_checks(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `verify` that the flags for the user's own reference give."""
+    functions = {}
+    for text in args.op_reference:
+        op, _, name = text.partition("=")
+        if not name:
+            raise ValueError(f"--op-reference {text!r} is not like MyOp=my_checks.py:function")
+        functions[op] = load_function(name)
+    is_function = args.reference and ":" in args.reference and not os.path.exists(args.reference)
+    return {
+        "reference": load_function(args.reference) if is_function else args.reference,
+        "comparator": load_function(args.comparator) if args.comparator else None,
+        "op_references": functions,
+    }
+
+
+def _reduced_paths(args: argparse.Namespace) -> list[str]:
+    """Where a reduction's model and inputs go."""
+    return [args.reduce, str(Path(args.reduce).with_suffix(".npz"))] if args.reduce else []
+
+
+def _report(args: argparse.Namespace, workload: Workload, result: Verification) -> int:
+    reduced = _reduced_paths(args)
     if reduction := result.reduction:
         write_atomically(reduced[1], encode_npz(reduction.input_names, reduction.inputs))
         write_atomically(reduced[0], reduction.model)
@@ -90,6 +153,8 @@ def run(args: argparse.Namespace) -> int:
     if reduction:
         nodes = f"node{'s' * (len(reduction.nodes) > 1)} {tables.ranges(reduction.nodes)}"
         say(f"Wrote {reduced[0]}, with {nodes}, and its inputs as {reduced[1]}")
+    elif reduced and result.first_divergence:
+        say(f"No model made from this one fails by itself, so {args.reduce} is not written")
     elif reduced:
         say(f"No node is wrong, so {args.reduce} is not written")
     for path in written:
@@ -99,7 +164,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _print(result: Verification, every_node: bool) -> None:
     print_table(*tables.outputs(result))
-    if not result.outputs:
+    if not (result.outputs or result.instability):
         say_reasons(result.explanation)
     faulty = [node for node in result.nodes if node.faulty]
     right = [node for node in result.nodes if node.status == AGREES and node.isolated and node.isolated.error]
@@ -115,6 +180,8 @@ def _print(result: Verification, every_node: bool) -> None:
         say(f"Output {tables.brief(first.name)}: {first.detail}")
     elif result.instability:
         say(result.instability.detail)
+    for note in result.notes:
+        say(note, "yellow")
 
 
 def _row(node: NodeResult) -> list[object]:

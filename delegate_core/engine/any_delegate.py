@@ -39,7 +39,7 @@ def allows_fp16(delegate: SimpleDelegate) -> bool:
 
 
 class InterpreterSession:
-    """A stock interpreter with a delegate. The `report` has the delegate's name as its backend, and no driver.
+    """A stock interpreter with a delegate. The backend in its `report` is the delegate's name.
 
     reported_as: the index that the primary subgraph has in the report, if it is a copy of that one.
     """

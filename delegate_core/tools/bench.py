@@ -136,7 +136,7 @@ def bench(
     ]
     result = Benchmark(entry, measured.report, cold, warm, first, latency, partitions)
     try:
-        source = write(entry.as_primary()) if entry.index else entry.file.path or bytes(entry.file.data)
+        source = write(entry.as_primary()) if entry.index else entry.file.source
         interpreter = make_interpreter(source, kernels="xnnpack", num_threads=num_threads)
         run_interpreter(interpreter, workload.runs[:1])
         result.cpu_latency = _latency(interpreter.invoke, plan, progress)

@@ -133,7 +133,7 @@ class Dissection:
     def cut(
         self, nodes: Sequence[int], outputs: Sequence[int] | None = None, known: Values | None = None
     ) -> Part:
-        """Some running nodes, by default with all their results as outputs. `known` gives inputs their shapes."""
+        """Some running nodes, by default with every result an output. `known` gives inputs their shapes."""
         positions = list(nodes)
         for position in positions:  # it grows while it is walked
             positions += (self._decoders[i] for i in self.main.nodes[position].inputs if i in self._decoders)

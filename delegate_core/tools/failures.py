@@ -57,6 +57,8 @@ class FailureSearch:
             return result
         blamed = result.nodes[nodes[last]]
         blamed.status, blamed.detail = "fails", self._prefix_failure(nodes[: last + 1]) or failure
+        if self._explanation.main.nodes[nodes[last]].partition is None:
+            result.notes.append("That node is not delegated, so the fault may be in TFLite's own kernel")
         result.reduction = self._reduce(nodes[: last + 1]) if reduce else None
         return result
 

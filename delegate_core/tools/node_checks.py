@@ -1,7 +1,7 @@
 """Finds the nodes that a delegate gets wrong.
 
-The delegate runs the model with every result as an output. Each node is then held to what the CPU makes of the
-very inputs that the node had, so the drift of earlier nodes doesn't count, and the driver is asked for one model
+The delegate runs the model with every result as an output. Each node is then held to what the CPU makes of
+the very inputs that the node had. So the drift of earlier nodes doesn't count, and the driver gets one model
 in place of one for each node. Only a node that is wrong runs again by itself.
 """
 
@@ -99,13 +99,13 @@ class NodeChecks:
             result, indexes = self.results[node], self.model.results([node])
             if indexes and theirs:
                 result.accumulated = self.distance(indexes, ours, theirs)
-            if (
+            can_check = (
                 result.status == UNCHECKED
                 and self.model.stands_alone(node)
                 and self._ran(node, part, trial.report)
-            ):
-                if finding := self._check(node, ours, theirs, kernels, changing):
-                    self.blame(Evidence(node, finding, stage, ours))
+            )
+            if can_check and (finding := self._check(node, ours, theirs, kernels, changing)):
+                self.blame(Evidence(node, finding, stage, ours))
             on_node()
         needed = self.model.read_after(stage[-1])
         return {i: ours[i] for i in needed & ours.keys()}, {i: theirs[i] for i in needed & theirs.keys()}

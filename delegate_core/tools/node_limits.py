@@ -116,7 +116,7 @@ def _difference(
 
 
 def _picks_equal_values(scores: Array, ours: Sequence[Array], theirs: Sequence[Array]) -> bool:
-    """Whether a top-k has the expected values, and different indexes that hold them. Ties may go either way."""
+    """Whether a top-k has the expected values, and distinct indexes to them. Ties may go either way."""
     values, indexes = ours
     if not np.array_equal(values, theirs[0]) or indexes.shape != theirs[1].shape:
         return False

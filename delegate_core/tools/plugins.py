@@ -1,4 +1,4 @@
-"""Loads a user's own mappings from a module."""
+"""Loads a user's own mappings and functions from a module."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import importlib
 import os
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import util
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ..mapping.registry import Mappings
 
@@ -25,6 +26,17 @@ def load_plugins(plugins: Iterable[str]) -> Mappings:
         for own in dict.fromkeys(found):
             mappings.update(own.without(builtin))
     return mappings
+
+
+def load_function(name: str) -> Callable[..., Any]:
+    """The function that MODULE:FUNCTION names, where the module is a name or a .py path."""
+    module, _, attribute = name.rpartition(":")
+    if not module or not attribute.isidentifier():
+        raise ValueError(f"{name!r} is not like my_checks.py:function")
+    found = getattr(_load(module), attribute, None)
+    if not callable(found):
+        raise ValueError(f"{module} has no function {attribute}")
+    return found  # type: ignore[no-any-return]
 
 
 def _load(plugin: str) -> ModuleType:

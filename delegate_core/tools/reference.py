@@ -100,7 +100,7 @@ class Reference:
         return next(self.outputs())[1]
 
     def agreement(self, actual: Runs, limits: Limits) -> list[OutputAgreement]:
-        """Each output by the measure for whole models. If the first kernel set bears all out, no other runs."""
+        """Each output by the measure for whole models. If one kernel set bears all out, no other runs."""
         judge = partial(model_agreement, self.graph, actual, floor=limits.floor, fp16=limits.tolerance.fp16)
         found = judge(dict([next(self.outputs())]))
         return found if all(output.agrees for output in found) else judge(dict(self.outputs()))

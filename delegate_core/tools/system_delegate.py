@@ -11,7 +11,7 @@ from ..framework import SimpleDelegate
 
 
 def system_delegate() -> NnapiDelegate:
-    """NNAPI on the system's library. The stub never stands in, since a verdict on it says nothing of a device."""
+    """NNAPI on the system's library. The stub never stands in: it says nothing of a device."""
     return NnapiDelegate(driver=nnapi_py.load(stub_fallback=False))
 
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +45,7 @@ class Trial(NamedTuple):
 
 
 class Tester:
-    """Tries a delegate on an entry, and on parts of it that reach the driver as they do in the whole model."""
+    """Tries a delegate on an entry, and on parts of it that reach the driver as they do in the whole."""
 
     def __init__(self, entry: Entry, delegate: SimpleDelegate, repeats: int) -> None:
         self._entry, self._delegate, self._repeats, self._fill = entry, delegate, repeats, _FILLS[0]
@@ -59,9 +57,8 @@ class Tester:
 
     def run(self, part: Part, inputs: Runs, *, repeat: bool = False) -> Trial:
         """A trial of a part."""
-        with _quietly(), self.stored(write(part.graph)) as model:
-            with open_session(model, self.delegate_for(part)) as session:
-                return self._trial(session, inputs, repeat)
+        with _quietly(), open_session(write(part.graph), self.delegate_for(part)) as session:
+            return self._trial(session, inputs, repeat)
 
     def delegate_for(self, part: Part | None) -> SimpleDelegate:
         """The delegate with the choices that it made for a part's nodes, or with None for no node at all."""
@@ -80,17 +77,6 @@ class Tester:
             ],
         }
         return self._with_options(**{k: v for k, v in (_FOR_PARTS | chosen).items() if hasattr(options, k)})
-
-    @contextmanager
-    def stored(self, model: bytes) -> Iterator[Path | bytes]:
-        """A derived model as a file, if the user's is one, since a driver is given a file's weights in place."""
-        if self._entry.file.path is None:
-            yield model
-            return
-        with tempfile.TemporaryDirectory(prefix="nnapi-verify-", ignore_cleanup_errors=True) as folder:
-            path = Path(folder, "part.tflite")
-            path.write_bytes(model)
-            yield path
 
     def _with_options(self, **options: Any) -> SimpleDelegate:
         if not isinstance(self._delegate, DriverDelegate):

@@ -132,7 +132,7 @@ class Verification:
             return f"NOT VERIFIED: TFLite's own kernels disagree on {unjudged}, and the nodes don't settle it"
         nodes = _count(sum(node.status == AGREES for node in self.nodes), "node")
         if not all(output.agrees for output in self.outputs):
-            return f"PASSED: {nodes} agree with TFLite's CPU kernels, whose own results differ too much to judge {unjudged}"
+            return f"PASSED: {nodes} agree with TFLite's CPU kernels, but {unjudged} can't be judged"
         if self.against_own:
             return f"PASSED: the outputs agree with your reference, and {nodes} with TFLite's CPU kernels"
         return f"PASSED: the outputs and {nodes} agree with TFLite's CPU kernels"

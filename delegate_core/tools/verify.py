@@ -62,11 +62,11 @@ def verify(
 ) -> Verification:
     """Run a model on any delegate, by default an `NnapiDelegate` on the system's driver, and on the CPU.
 
-    inputs: arrays or files, in order or by name, or a folder of samples. With none, three are drawn from `seed`.
+    inputs: arrays or files, in order or by name, or a folder of samples. By default random, from `seed`.
     repeats: how often the model runs again, to show nondeterminism.
     tolerance: for one op, in place of `default_tolerance`.
     max_error: a relative L2 error that an output may have even if the usual limit is lower.
-    reference: the right outputs, in place of the CPU's: arrays, a file, a folder, or a function of the inputs.
+    reference: the right outputs, in place of the CPU's: arrays, a file, a folder, or a function.
     comparator: `comparator(name, actual, expected)` says whether an output agrees, in place of the limit.
     op_references: by an op's name, a numpy function that computes it on the CPU, as a custom op needs.
     reduce: if a node is wrong, also find the smallest model in which it is.
@@ -83,7 +83,9 @@ def verify(
     try:
         trial = run.tester.run_whole(run.inputs)
     except Exception as error:
-        if isinstance(delegate, DriverDelegate) and not isinstance(error, DriverError | DriverLostError):
+        if not isinstance(delegate, DriverDelegate):
+            Reference(run.cpu, run.graph, run.inputs).first()  # the model or its inputs may be at fault
+        elif not isinstance(error, DriverError | DriverLostError):
             raise
         return FailureSearch(model, reopened(delegate)).verification(describe_failure(error), reduce)
     return run.judge(trial, own, comparator, reduce, progress)
@@ -177,5 +179,4 @@ class _Run:
     def _fails(self, model: bytes, inputs: Sequence[Array]) -> bool:
         """Whether `verify` fails for a reduced model, run as its user will run it."""
         check = partial(verify, tolerance=self.limits.tolerance, op_references=self._op_references)
-        with self.tester.stored(model) as source:
-            return check(source, self.tester.delegate_for(None), inputs=inputs).first_divergence is not None
+        return check(model, self.tester.delegate_for(None), inputs=inputs).first_divergence is not None

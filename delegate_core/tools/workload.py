@@ -97,7 +97,7 @@ class Entry:
         return Graph((self.subgraph._replace(tensors=tensors), *self.graph.subgraphs[1:]))
 
     def place(self, subgraph: int, node: int) -> tuple[int, int]:
-        """Where a node of the model is in `as_primary()`. One of the primary subgraph that it replaces is at -1."""
+        """Where a node of the model is in `as_primary()`. The subgraph that it replaces becomes -1."""
         return (0 if subgraph == self.index else subgraph or -1), node
 
     def session(self, delegate: SimpleDelegate) -> Session | InterpreterSession:
@@ -116,7 +116,7 @@ class Workload:
     fill: inputs that are not given are random. Without it they are an error, unless none is given.
     ranges: the least and greatest random value of some integer inputs.
     image_range: the real values of black and white.
-    folders: `inputs` may be one folder, in which each file, or subfolder of files, is one invocation's sample.
+    folders: `inputs` may be one folder, in which each file or subfolder is one invocation's sample.
     """
 
     def __init__(
@@ -267,7 +267,7 @@ class Workload:
 
 
 def member_position(arrays: Arrays, key: str) -> int:
-    """The input or output that an array of a .npz is for: by its name, or by the number that numpy gave it."""
+    """The input or output that an array of a .npz is for: by its name, or by numpy's number for it."""
     unnamed = key not in arrays.names and re.fullmatch(r"arr_(\d{1,9})", key)
     try:
         return arrays.position(int(unnamed[1]) if unnamed else key)
@@ -283,7 +283,7 @@ def _only_folder(inputs: Sequence[Any] | Mapping[str, Any]) -> Path | None:
 
 
 def _samples(folder: Path) -> list[Path]:
-    """The arrays, images and subfolders in a folder, with 2 before 10. Hidden files and other kinds don't count."""
+    """The arrays, images and subfolders in a folder, with 2 before 10. Hidden files don't count."""
     visible = (path for path in folder.iterdir() if not path.name.startswith((".", "__")))
     paths = [path for path in visible if path.is_dir() or path.suffix.lower() in _SAMPLE_SUFFIXES]
     if not paths:

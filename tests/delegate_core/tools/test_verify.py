@@ -41,9 +41,8 @@ def test_a_fault_in_context_is_reduced_to_what_it_needs():
     }
 
 
-def test_a_node_that_is_wrong_in_the_model_comes_before_one_that_is_only_wrong_alone():
-    result = run(DEMO, WrongKernel("CONV_2D", nth=1))
-    assert (wrong(result), result.first_divergence.node) == ({0: "differs", 2: "differs alone"}, 0)
+def test_a_node_that_would_be_wrong_only_by_itself_is_not_blamed():
+    assert wrong(run(DEMO, WrongKernel("CONV_2D", nth=1))) == {0: "differs"}
 
 
 def test_a_wrong_fusion_shows_only_with_its_inner_result_hidden():
