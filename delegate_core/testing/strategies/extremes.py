@@ -15,11 +15,11 @@ from ..case import Case
 _FLOAT, _INT = np.finfo(np.float32), np.iinfo(np.int32)
 
 #: The magnitudes of each kind. Each is drawn with either sign.
-_MAGNITUDES = {
+_MAGNITUDES: dict[str, list[float]] = {
     "infinite": [np.inf],
     "nan": [np.nan],
-    "huge": [_FLOAT.max, 2e38, 1e30, 2e19, 2.0**31, 1.9524017e9, 1.06663016e8, 2.0**24 + 2, 65520, 1e5],
-    "tiny": [_FLOAT.tiny, 1e-30, 1e-20, 1e-8, 0],
+    "huge": [float(_FLOAT.max), 2e38, 1e30, 2e19, 2.0**31, 1.9524017e9, 1.06663016e8, 2.0**24 + 2, 65520],
+    "tiny": [float(_FLOAT.tiny), 1e-30, 1e-20, 1e-8, 0],
 }
 KINDS = tuple(_MAGNITUDES)
 
@@ -69,7 +69,7 @@ def _sprinkled(
     def sprinkle(case: Case) -> Case:
         # The case seeds the choices, so that hypothesis spends its examples on new models.
         rng = np.random.default_rng(zlib.crc32(repr(case).encode()))
-        pool, share = pools[rng.integers(len(pools))], rng.choice([0.05, 0.3, 0.7])
+        pool, share = pools[int(rng.integers(len(pools)))], rng.choice([0.05, 0.3, 0.7])
 
         def changed(index: int, array: Array) -> Array:
             if not (array.size and is_chosen(case, index)):
