@@ -15,6 +15,7 @@ DMA_HEAPS = "/dev/dma_heap"
 #: Linux's `struct dma_heap_allocation_data`: length, descriptor, its flags, heap flags.
 _ALLOCATION = struct.Struct("=QIIQ")
 _DMA_HEAP_IOCTL_ALLOC = 0xC0184800
+_READ_WRITE_CLOEXEC = 0o2000002  # Linux's numbers, which a workstation may not share
 
 
 class HostMemory(nnapi_py.Memory):
@@ -23,7 +24,7 @@ class HostMemory(nnapi_py.Memory):
     registered = False
 
     def __init__(self, runtime: nnapi_py.Runtime, size: int) -> None:
-        region = map_region(mmap.mmap(-1, size, mmap.MAP_PRIVATE))
+        region = map_region(mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
         super().__init__(runtime, runtime.ffi.cast("void*", region.start), lambda _: None, size, region)
 
 
@@ -32,11 +33,12 @@ def device_memory(runtime: nnapi_py.Runtime, size: int, *, cacheable: bool = Tru
 
     The stub, which needs no heap, gets plain shared memory in place of a dma-buf.
     """
-    if on_android():
+    remote = runtime.remote
+    if remote.machine.system == "android" if remote else on_android():
         return runtime.hardware_memory(size, cacheable=cacheable)
     if runtime.is_stub:
-        return allocate(runtime, size)
-    uncached = not cacheable and os.path.exists(os.path.join(DMA_HEAPS, "system-uncached"))
+        return remote.memories.shared(runtime, size) if remote else allocate(runtime, size)
+    uncached = not (cacheable or remote) and os.path.exists(os.path.join(DMA_HEAPS, "system-uncached"))
     try:
         return dma_memory(runtime, size, "system-uncached" if uncached else "system")
     except OSError as error:
@@ -45,6 +47,11 @@ def device_memory(runtime: nnapi_py.Runtime, size: int, *, cacheable: bool = Tru
 
 def dma_memory(runtime: nnapi_py.Runtime, size: int, heap: str) -> nnapi_py.Memory:
     """See `Runtime.dma_memory`."""
+    if runtime.remote:
+        request, path = _ALLOCATION.pack(size, 0, _READ_WRITE_CLOEXEC, 0), f"{DMA_HEAPS}/{heap}"
+        return runtime.remote.memories.from_ioctl(
+            runtime, size, path, _DMA_HEAP_IOCTL_ALLOC, request, fd_at=8
+        )
     return from_new_fd(runtime, allocate_dma_buffer(size, heap), size)
 
 
@@ -52,7 +59,7 @@ def allocate_dma_buffer(size: int, heap: str) -> int:
     """A new dma-buf descriptor from one of the kernel's heaps."""
     import fcntl
 
-    request = bytearray(_ALLOCATION.pack(size, 0, os.O_RDWR | os.O_CLOEXEC, 0))
+    request = bytearray(_ALLOCATION.pack(size, 0, _READ_WRITE_CLOEXEC, 0))
     with open(os.path.join(DMA_HEAPS, heap), "rb", buffering=0) as device:
         fcntl.ioctl(device, _DMA_HEAP_IOCTL_ALLOC, request)
     return _ALLOCATION.unpack(request)[1]

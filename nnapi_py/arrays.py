@@ -35,11 +35,21 @@ def coerce(value: Any, shape: Sequence[int | None] | None, dtype: DTypeLike, nam
         if not np.can_cast(array.dtype, dtype, "safe"):
             raise InputError(
                 f"{name} must be {_describe(dtype, shape)}, not {_describe(array.dtype, array.shape)}, "
-                f"which may not convert without loss; use .astype(np.{dtype.name}) if that is intended"
+                f"which may not convert without loss; {_advice(array.dtype, dtype)}"
             )
     elif array.flags.c_contiguous and array.flags.aligned:
         return array
     return array.astype(dtype, order="C")
+
+
+def _advice(given: np.dtype[Any], wanted: np.dtype[Any]) -> str:
+    if given.kind == "f" and wanted.kind in "iu" and wanted.itemsize <= 2:
+        return (
+            "it is quantised, so convert real numbers with nnapi_py.quantize(values, compilation.inputs[i])"
+        )
+    if given.kind == "f" and wanted.kind != "f":
+        return "it holds whole numbers, so round the values and convert them"
+    return f"use .astype(np.{wanted.name}) if that is intended"
 
 
 def convert_values(value: Any, dtype: np.dtype[Any], name: str) -> Array:

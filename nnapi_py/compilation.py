@@ -39,6 +39,7 @@ class Compilation(Handle):
     """A compiled model. `Model.compile` makes a finished one, and `Model.compilation` an unfinished one."""
 
     _preferences: type[IntEnum] = Preference
+    _preference = 0
 
     def __init__(
         self, runtime: Runtime, raw: Any, model: Any, spec: ModelSpec, devices: Sequence[Device] = ()
@@ -54,7 +55,9 @@ class Compilation(Handle):
 
     def set_preference(self, preference: int | str) -> None:
         """Tune for "low_power", "fast_single_answer" or "sustained_speed"."""
-        self._calls("Compilation_setPreference", self.ptr, enum_value(self._preferences, preference))
+        number = enum_value(self._preferences, preference)
+        self._calls("Compilation_setPreference", self.ptr, number)
+        self._preference = number
 
     def set_priority(self, priority: int | str) -> None:
         """Rank it "low", "medium" or "high" among this application's work."""
@@ -81,6 +84,8 @@ class Compilation(Handle):
         """Compile."""
         if code := self._calls.Compilation_finish(self.ptr):
             explanation = explain_model(self.runtime, self._spec, code)
+            if self._preference < 0:  # Android takes it, and fails only now
+                explanation = f"{self._preference} is not a preference"
             raise self._calls.api.error("Compilation_finish", code, explanation)
 
     def input_alignment(self, index: int) -> int:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from enum import IntEnum
 
+from .causes import usual_cause
+
 
 class Error(RuntimeError):
     """The base of every error about a library or one of its objects."""
@@ -45,10 +47,12 @@ class DriverError(Error):
     """A C call failed.
 
     `result` is `code` as a member of that API's `Result`, or None for a code that the API does not list.
-    `explanation` names the operation, operand and rule where the operation table knows them.
+    `explanation` names the operation, operand and rule where the operation table knows them, and otherwise
+    the rule about calls that gives this result, if there is one.
     """
 
     def __init__(self, call: str, code: int, result: IntEnum | None = None, explanation: str = "") -> None:
+        explanation = explanation or ("" if result is None else usual_cause(call, result.name))
         super().__init__(call, code, result, explanation)  # keeps it picklable
         self.call, self.code, self.result, self.explanation = call, code, result, explanation
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -36,17 +37,36 @@ class Event(Handle):
         calls = runtime.calls
         super().__init__(runtime, raw, partial(_wait_and_free, calls.Event_wait, calls.Event_free), *pinned)
         self._explain = explain
+        self._is_done = False
+        self._watcher: threading.Thread | None = None
 
     def wait(self) -> None:
         """Block until the work is done, and raise if it failed."""
-        if code := self._calls.Event_wait(self.ptr):
+        code = self._calls.Event_wait(self.ptr)
+        self._is_done = True
+        if code:
             raise self._calls.api.error("Event_wait", code, self._explain(code) if self._explain else "")
+
+    def done(self) -> bool:
+        """Whether `wait` would return at once, with a result or an error. It does not block.
+
+        NNAPI can't be asked this, so the first call starts a thread that waits, and gives it a millisecond.
+        """
+        if self._is_done:
+            return True
+        if self._watcher is None:
+            self._watcher = threading.Thread(target=self._calls.Event_wait, args=[self.ptr], daemon=True)
+            self._watcher.start()
+            self._watcher.join(0.001)
+        return not self._watcher.is_alive()
 
     def fence(self) -> int:
         """A new descriptor of the event's sync fence, for the caller to close. Not every event has one."""
         return self._calls.get("int", "Event_getSyncFenceFd", self.ptr)
 
     def close(self) -> None:
+        if self._watcher is not None:
+            self._watcher.join()
         super().close()
         self._explain = None
 
@@ -145,7 +165,8 @@ class Execution(Handle):
         given = Given(length, array, None if shape is None else tuple(shape), memory is None and not length)
         if code:
             del lent, held
-            raise self._calls.api.error(call, code, explain_buffer(name, operand, given))
+            result = next((known.name for known in self._calls.api.results if known == code), "")
+            raise self._calls.api.error(call, code, explain_buffer(name, operand, given, call, result))
         held[role, index] = lent
         self._note_buffer(role, index, lent if memory is None else None, length)
         self._buffers[role.lower(), index] = given

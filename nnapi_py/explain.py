@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from .causes import usual_cause
 from .codes import OperandCode
 from .operands import label, typed
 from .spec import Array, Extension, ModelSpec, Operand, Shape
@@ -58,7 +59,11 @@ def explain_model_call(runtime: Runtime, spec: ModelSpec, call: str, index: int,
                 table.check_value(spec.operands[index], argument or None)
     except table.Violation as violation:
         return f"{subject}: {violation.rule}" if subject else str(violation)
-    return subject
+    return _with_cause(subject, call, "BAD_DATA")
+
+
+def _with_cause(subject: str, call: str, result: str) -> str:
+    return ": ".join(filter(None, (subject, usual_cause(call, result))))
 
 
 def _operation_label(runtime: Runtime, index: int, code: Any) -> str:
@@ -71,17 +76,24 @@ def _with_level(runtime: Runtime, subject: str, level: int) -> str:
     return f"{subject}: it needs feature level {level}, and this device has level {runtime.feature_level}"
 
 
-def explain_buffer(name: str, operand: Operand | None, given: Given) -> str:
-    """Why an execution refused a buffer."""
+def explain_buffer(name: str, operand: Operand | None, given: Given, call: str, result: str) -> str:
+    """Why `call` refused a buffer, with the named result."""
     from .table import Violation, check_buffer
 
     if operand is None:
         return f"the model has no {name}"
+    if result == "BAD_STATE" or _is_opaque(given):
+        return _with_cause(name, call, result)
     try:
         check_buffer(operand, given.shape, given.length or None, output=name.startswith("output"))
     except Violation as violation:
         return f"{name}: {violation.rule}"
     return name
+
+
+def _is_opaque(given: Given) -> bool:
+    """Whether it is memory in a device's own layout."""
+    return not given.length and not given.omitted
 
 
 def explain_unsupported(runtime: Runtime, spec: ModelSpec, supported: Sequence[bool]) -> str:
@@ -111,6 +123,8 @@ def explain_compute(
     runtime: Runtime, spec: ModelSpec, buffers: Mapping[tuple[str, int], Given], code: int
 ) -> str:
     """Why a computation failed. `buffers` are by role ("input" or "output") and position."""
+    if code == runtime.calls.api.results["BAD_STATE"]:
+        return ""  # that is about the order of calls
     for role, indexes in (("input", spec.inputs), ("output", spec.outputs)):
         for position, index in enumerate(indexes):
             if (role, position) not in buffers:
@@ -118,7 +132,17 @@ def explain_compute(
     inputs = _input_arrays(spec, buffers)
     if code == runtime.calls.api.results["OUTPUT_INSUFFICIENT_SIZE"]:
         return _small_output(runtime, spec, inputs, buffers)
-    return explain_model(runtime, spec, code, inputs)
+    failed = code == runtime.calls.api.results["OP_FAILED"]
+    return explain_model(runtime, spec, code, inputs) or (_unusable_buffer(buffers) if failed else "")
+
+
+def _unusable_buffer(buffers: Mapping[tuple[str, int], Given]) -> str:
+    for (role, position), given in buffers.items():
+        if role == "output" and given.omitted:
+            return f"output {position} is omitted, but an operation writes it"
+        if role == "input" and _is_opaque(given):
+            return f"input {position} is memory from a description, which must be written before it is read"
+    return ""
 
 
 def _input_arrays(spec: ModelSpec, buffers: Mapping[tuple[str, int], Given]) -> list[Any] | None:

@@ -13,6 +13,7 @@ import os
 import stat
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from . import sharing
@@ -31,11 +32,6 @@ _first_use: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 _saved: dict[int, list[tuple[Any, int, bytes]]] = {}
 
 
-def survives_fork(library: Any) -> bool:
-    """Whether a child can go on using this library and its objects."""
-    return getattr(library, "survives_fork", library.is_stub)
-
-
 def fork_error(what: str) -> ForkError:
     """The error for using `what` in a child."""
     return ForkError(
@@ -46,7 +42,7 @@ def fork_error(what: str) -> ForkError:
 
 def note_use(library: Any) -> None:
     """Record that this process uses a library. Raises `ForkError` if a parent process already did."""
-    if not survives_fork(library) and _first_use.setdefault(library, count) != count:
+    if not library.survives_fork and _first_use.setdefault(library, count) != count:
         raise fork_error(library.path)
 
 
@@ -93,4 +89,11 @@ def _make_private() -> None:
     _saved.clear()
 
 
-os.register_at_fork(before=_save, after_in_parent=_discard, after_in_child=_make_private)
+def in_each_child(action: Callable[[], None]) -> None:
+    """Have every child of this process call `action` first. Windows has no such children."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=action)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_save, after_in_parent=_discard, after_in_child=_make_private)

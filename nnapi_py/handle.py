@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import os
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -52,15 +51,15 @@ def _close_all() -> None:
 def _close_inherited() -> None:
     """In a child process, close the handles of real drivers without calling those drivers."""
     for key, (*_, library) in list(_live.items()):
-        if not forking.survives_fork(library):
+        if not library.survives_fork:
             _inherited.append(_live.pop(key, None))
     for handle in list(_open):
-        if handle._library is not None and not forking.survives_fork(handle._library):
+        if handle._library is not None and not handle._library.survives_fork:
             handle._lost_in_fork = True
             handle.close()
 
 
-os.register_at_fork(after_in_child=_close_inherited)
+forking.in_each_child(_close_inherited)
 
 
 class Closable:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
+import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
+from . import formulas
 from .arrays import convert_values
 from .compilation import Compilation
 from .device import Device
@@ -17,7 +20,8 @@ from .explain import explain_unsupported
 from .memory import Memory
 from .model_calls import ModelCalls
 from .operands import tensor_type
-from .spec import DTYPES, ModelSpec, Operand, Shape
+from .spec import DTYPES, ModelSpec, Operand
+from .tensor import Tensor
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -26,27 +30,7 @@ if TYPE_CHECKING:
     from .runtime import Devices, Runtime
 
 
-class Tensor:
-    """An operand of one model. It serves as its index wherever the low-level calls take one."""
-
-    def __init__(self, owner: object, index: int, operand: Operand) -> None:
-        self.owner, self.index, self.operand = owner, index, operand
-
-    @property
-    def shape(self) -> Shape:
-        """Its sizes, with 0 for one that is unknown."""
-        return self.operand.shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """How it stores its elements."""
-        return DTYPES[self.operand.type]
-
-    def __index__(self) -> int:
-        return self.index
-
-    def __repr__(self) -> str:
-        return f"<Tensor {self.index}: {DTYPES.get(self.operand.type, self.operand.type)} {self.shape}>"
+__all__ = ["Model", "Tensor"]
 
 
 class Model(ModelCalls):
@@ -56,7 +40,7 @@ class Model(ModelCalls):
         self, runtime: Runtime, spec: ModelSpec | None = None, memories: Sequence[Memory] = ()
     ) -> None:
         super().__init__(runtime)
-        self._identity = object()  # what tensors hold, so that they don't keep the model alive
+        self._identity = weakref.ref(self)  # what tensors hold, so that they don't keep the model alive
         self._inputs: list[int] = []
         if spec is not None:
             self._load(spec, memories if self._calls.has("Model_setOperandValueFromMemory") else (), {})
@@ -105,6 +89,29 @@ class Model(ModelCalls):
     def tensor(self, operand: Operand) -> Tensor:
         """Add any operand, as `add_operand` does, for use with `ops`."""
         return Tensor(self._identity, self.add_operand(operand), operand)
+
+    def gelu(self, x: Tensor, *, approximate: bool = False) -> Tensor:
+        """The Gaussian error linear unit of a float tensor, or with `approximate` its tanh form."""
+        return x * self.ops.logistic(formulas.gelu_logit(x, approximate))
+
+    def layer_norm(
+        self,
+        x: Tensor,
+        gamma: Tensor | ArrayLike | None = None,
+        beta: Tensor | ArrayLike | None = None,
+        *,
+        axes: int | Sequence[int] = -1,
+        epsilon: float = 1e-5,
+    ) -> Tensor:
+        """A float tensor with mean 0 and variance 1 along `axes`, times `gamma`, plus `beta`."""
+        mean = partial(self.ops.mean, axes=np.atleast_1d(axes), keep_dims=1)
+        y: Tensor = formulas.standardized(x, mean, self.ops.rsqrt, epsilon)
+        y = y if gamma is None else y * gamma
+        return y if beta is None else y + beta
+
+    def listing(self) -> str:
+        """What has been built so far, as text with a line for each operation."""
+        return self.spec.listing(self.runtime.table)
 
     def index_of(self, tensor: SupportsIndex) -> int:
         """The index of an operand of this model."""
@@ -200,9 +207,9 @@ class Model(ModelCalls):
         try:
             compilation.finish()
         except BadDataError as error:
-            if compilation.devices and not error.explanation:
+            if not error.explanation:
                 with contextlib.suppress(Error):
-                    supported = self.supported_operations(compilation.devices)
+                    supported = self.supported_operations(compilation.devices or None)
                     error.explanation = explain_unsupported(self.runtime, self._spec, supported)
             raise
 

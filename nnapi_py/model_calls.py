@@ -270,6 +270,8 @@ class ModelCalls(Handle):
     def _error(self, call: str, code: int, index: int, argument: Any) -> DriverError:
         if self.finished:
             return self._calls.api.error(call, code, "the model is already finished")
+        if code == self._calls.api.results["BAD_STATE"]:
+            return self._calls.api.error(call, code)
         explanation = explain_model_call(self.runtime, self._spec, call, index, argument)
         return self._calls.api.error(call, code, explanation)
 

@@ -32,13 +32,13 @@ class Operations:
         """CONCATENATION: Tensors joined along an axis.
 
         Returns y."""
-    def conv_2d(self, /, x: Tensor | ArrayLike, filter: Tensor | ArrayLike, bias: Tensor | ArrayLike, *, padding: Tensor | str | int = 'valid', stride_w: Tensor | int = 1, stride_h: Tensor | int = 1, activation: Tensor | str | int = 'none', nchw: Tensor | bool = False, dilation_w: Tensor | int = 1, dilation_h: Tensor | int = 1, pad_left: Tensor | int = 0, pad_right: Tensor | int = 0, pad_top: Tensor | int = 0, pad_bottom: Tensor | int = 0, dtype: DTypeLike | int | None = None, scale: float | None = None, zero_point: int | None = None, outputs: Sequence[Operand] | None = None) -> Tensor:
+    def conv_2d(self, /, x: Tensor | ArrayLike, filter: Tensor | ArrayLike, bias: Tensor | ArrayLike | None = None, *, padding: Tensor | str | int = 'valid', stride_w: Tensor | int = 1, stride_h: Tensor | int = 1, activation: Tensor | str | int = 'none', nchw: Tensor | bool = False, dilation_w: Tensor | int = 1, dilation_h: Tensor | int = 1, pad_left: Tensor | int = 0, pad_right: Tensor | int = 0, pad_top: Tensor | int = 0, pad_bottom: Tensor | int = 0, dtype: DTypeLike | int | None = None, scale: float | None = None, zero_point: int | None = None, outputs: Sequence[Operand] | None = None) -> Tensor:
         """CONV_2D: A 2-D convolution.
 
         `padding` is one of 'same', 'valid'.
         `activation` is one of 'none', 'relu', 'relu1', 'relu6'.
         Returns y."""
-    def depthwise_conv_2d(self, /, x: Tensor | ArrayLike, filter: Tensor | ArrayLike, bias: Tensor | ArrayLike, *, padding: Tensor | str | int = 'valid', stride_w: Tensor | int = 1, stride_h: Tensor | int = 1, multiplier: Tensor | int = 1, activation: Tensor | str | int = 'none', nchw: Tensor | bool = False, dilation_w: Tensor | int = 1, dilation_h: Tensor | int = 1, pad_left: Tensor | int = 0, pad_right: Tensor | int = 0, pad_top: Tensor | int = 0, pad_bottom: Tensor | int = 0, dtype: DTypeLike | int | None = None, scale: float | None = None, zero_point: int | None = None, outputs: Sequence[Operand] | None = None) -> Tensor:
+    def depthwise_conv_2d(self, /, x: Tensor | ArrayLike, filter: Tensor | ArrayLike, bias: Tensor | ArrayLike | None = None, *, padding: Tensor | str | int = 'valid', stride_w: Tensor | int = 1, stride_h: Tensor | int = 1, multiplier: Tensor | int = 1, activation: Tensor | str | int = 'none', nchw: Tensor | bool = False, dilation_w: Tensor | int = 1, dilation_h: Tensor | int = 1, pad_left: Tensor | int = 0, pad_right: Tensor | int = 0, pad_top: Tensor | int = 0, pad_bottom: Tensor | int = 0, dtype: DTypeLike | int | None = None, scale: float | None = None, zero_point: int | None = None, outputs: Sequence[Operand] | None = None) -> Tensor:
         """DEPTHWISE_CONV_2D: A 2-D convolution of each channel by itself.
 
         `padding` is one of 'same', 'valid'.
@@ -60,7 +60,7 @@ class Operations:
         """FLOOR: x rounded down.
 
         Returns y."""
-    def fully_connected(self, /, x: Tensor | ArrayLike, weights: Tensor | ArrayLike, bias: Tensor | ArrayLike, *, activation: Tensor | str | int = 'none', dtype: DTypeLike | int | None = None, scale: float | None = None, zero_point: int | None = None, outputs: Sequence[Operand] | None = None) -> Tensor:
+    def fully_connected(self, /, x: Tensor | ArrayLike, weights: Tensor | ArrayLike, bias: Tensor | ArrayLike | None = None, *, activation: Tensor | str | int = 'none', dtype: DTypeLike | int | None = None, scale: float | None = None, zero_point: int | None = None, outputs: Sequence[Operand] | None = None) -> Tensor:
         """FULLY_CONNECTED: x times the transposed weights, plus the bias.
 
         `activation` is one of 'none', 'relu', 'relu1', 'relu6'.
@@ -259,7 +259,7 @@ class Operations:
         """GREATER_EQUAL: a >= b.
 
         Returns y."""
-    def grouped_conv_2d(self, /, x: Tensor | ArrayLike, filter: Tensor | ArrayLike, bias: Tensor | ArrayLike, padding: Tensor | str | int = 'valid', stride_w: Tensor | int = 1, stride_h: Tensor | int = 1, groups: Tensor | int = ..., *, activation: Tensor | str | int = 'none', nchw: Tensor | bool = False, pad_left: Tensor | int = 0, pad_right: Tensor | int = 0, pad_top: Tensor | int = 0, pad_bottom: Tensor | int = 0, dtype: DTypeLike | int | None = None, scale: float | None = None, zero_point: int | None = None, outputs: Sequence[Operand] | None = None) -> Tensor:
+    def grouped_conv_2d(self, /, x: Tensor | ArrayLike, filter: Tensor | ArrayLike, bias: Tensor | ArrayLike | None = None, padding: Tensor | str | int = 'valid', stride_w: Tensor | int = 1, stride_h: Tensor | int = 1, groups: Tensor | int = ..., *, activation: Tensor | str | int = 'none', nchw: Tensor | bool = False, pad_left: Tensor | int = 0, pad_right: Tensor | int = 0, pad_top: Tensor | int = 0, pad_bottom: Tensor | int = 0, dtype: DTypeLike | int | None = None, scale: float | None = None, zero_point: int | None = None, outputs: Sequence[Operand] | None = None) -> Tensor:
         """GROUPED_CONV_2D: A 2-D convolution within each group of channels.
 
         `padding` is one of 'same', 'valid'.
@@ -405,7 +405,7 @@ class Operations:
         """TOPK_V2: The k largest along the last axis.
 
         Returns values, indices."""
-    def transpose_conv_2d(self, /, x: Tensor | ArrayLike, filter: Tensor | ArrayLike, bias: Tensor | ArrayLike, output_shape: Tensor | ArrayLike = ..., *, padding: Tensor | str | int = 'valid', stride_w: Tensor | int = 1, stride_h: Tensor | int = 1, activation: Tensor | str | int = 'none', nchw: Tensor | bool = False, pad_left: Tensor | int = 0, pad_right: Tensor | int = 0, pad_top: Tensor | int = 0, pad_bottom: Tensor | int = 0, dtype: DTypeLike | int | None = None, scale: float | None = None, zero_point: int | None = None, outputs: Sequence[Operand] | None = None) -> Tensor:
+    def transpose_conv_2d(self, /, x: Tensor | ArrayLike, filter: Tensor | ArrayLike, bias: Tensor | ArrayLike | None = None, output_shape: Tensor | ArrayLike = ..., *, padding: Tensor | str | int = 'valid', stride_w: Tensor | int = 1, stride_h: Tensor | int = 1, activation: Tensor | str | int = 'none', nchw: Tensor | bool = False, pad_left: Tensor | int = 0, pad_right: Tensor | int = 0, pad_top: Tensor | int = 0, pad_bottom: Tensor | int = 0, dtype: DTypeLike | int | None = None, scale: float | None = None, zero_point: int | None = None, outputs: Sequence[Operand] | None = None) -> Tensor:
         """TRANSPOSE_CONV_2D: The transpose of a 2-D convolution.
 
         `padding` is one of 'same', 'valid'.

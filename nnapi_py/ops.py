@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from .codes import OperandCode
+from .codes import Op, OperandCode
 from .errors import InputError
 from .model import Model, Tensor
 from .operands import tensor_type
@@ -27,6 +27,14 @@ _OUTPUT_KEYWORDS = {
     "scale": "float | None",
     "zero_point": "int | None",
     "outputs": "Sequence[Operand] | None",
+}
+#: The operations whose bias may be left out, with the axis of their weights that has the output's channels.
+_CHANNEL_AXES: dict[Any, int] = {
+    Op.CONV_2D: 0,
+    Op.DEPTHWISE_CONV_2D: 3,
+    Op.FULLY_CONNECTED: 0,
+    Op.GROUPED_CONV_2D: 0,
+    Op.TRANSPOSE_CONV_2D: 0,
 }
 _CLASS_DOC = """The operations of a model. Each method adds one, and returns its output or a tuple of them.
 
@@ -102,6 +110,8 @@ def _add(
     existing: dict[int, int | Model] = {}  # by the id of the operand that stands for it
     args = [_operand_of(value, model, existing) for value in args]
     kwargs = {name: _operand_of(value, model, existing) for name, value in kwargs.items()}
+    if definition.code in _CHANNEL_AXES:
+        args, kwargs = _with_bias(definition, args, kwargs)
     inputs = definition.arrange(*args, **kwargs)
     like = _like(inputs, **described)
     outputs, _ = model.runtime.table.infer(definition.code, inputs, like)
@@ -116,6 +126,30 @@ def _add(
     results = tuple(map(model.tensor, outputs))
     model.add_operation(definition.code, indexes, results)
     return results
+
+
+def _with_bias(
+    definition: Definition, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    """The arguments, with zeros of the right type and scale in place of a bias that is left out or None."""
+    names = definition.positional[:3]
+    x, weights, bias = (args[at] if at < len(args) else kwargs.get(name) for at, name in enumerate(names))
+    if bias is not None or x is None or weights is None:
+        return args, kwargs
+    shape, axis = (
+        weights.shape if isinstance(weights, Operand) else np.shape(weights),
+        _CHANNEL_AXES[definition.code],
+    )
+    if len(shape) <= axis or not shape[axis]:
+        raise InputError(
+            f"{definition.name} needs a bias, since weights of shape {shape} don't give its size"
+        )
+    zeros: Any = np.zeros(shape[axis], np.int8)  # the table converts it to the float type of `x`
+    if isinstance(x, Operand) and isinstance(weights, Operand) and x.scale:
+        zeros = tensor_type(zeros.shape, np.int32, x.scale * weights.scale)._replace(
+            value=zeros.astype(np.int32)
+        )
+    return ([*args[:2], zeros, *args[3:]], kwargs) if len(args) > 2 else (args, kwargs | {"bias": zeros})
 
 
 def _operand_of(value: Any, model: Model, existing: dict[int, int | Model]) -> Any:
@@ -177,7 +211,8 @@ def _signature(definition: Definition) -> Signature:
         if positional and default is Argument.empty and arguments[-1].default is not Argument.empty:
             default = _Source("...")
         kind = Argument.POSITIONAL_OR_KEYWORD if positional else Argument.KEYWORD_ONLY
-        arguments.append(Argument(name, kind, default=default, annotation=_Source(_annotation(parameter))))
+        annotation = _annotation(parameter) + " | None" * _is_optional_bias(definition, parameter)
+        arguments.append(Argument(name, kind, default=default, annotation=_Source(annotation)))
     for name, annotation in _OUTPUT_KEYWORDS.items():
         if name not in definition.parameters:
             arguments.append(
@@ -188,7 +223,13 @@ def _signature(definition: Definition) -> Signature:
     return Signature(arguments, return_annotation=_Source(returned))
 
 
+def _is_optional_bias(definition: Definition, parameter: Parameter) -> bool:
+    return definition.code in _CHANNEL_AXES and parameter.name == "bias"
+
+
 def _default(definition: Definition, parameter: Parameter) -> Any:
+    if _is_optional_bias(definition, parameter):
+        return None
     if parameter.default is REQUIRED:
         always = all(
             parameter.name in (found.name for found in form.inputs) for form in definition.signatures

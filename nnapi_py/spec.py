@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import enum
+import os
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .codes import OperandCode
+from .files import write_atomically
+
+if TYPE_CHECKING:
+    from .table import OperationTable
 
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 Shape: TypeAlias = tuple[int, ...]
@@ -106,3 +112,28 @@ class ModelSpec:
         """Append an operand and return its index."""
         self.operands.append(operand)
         return len(self.operands) - 1
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it to a file, with its weights and subgraphs. After a failure the old file is as it was."""
+        from .spec_io import dumps
+
+        write_atomically(path, dumps(self))
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> ModelSpec:
+        """The spec that `save` wrote. Raises ValueError for any other file."""
+        from .spec_io import loads
+
+        try:
+            return loads(Path(path).read_bytes())
+        except ValueError as error:
+            raise ValueError(f"can't load {os.fspath(path)!r}: {error}") from None
+
+    def listing(self, table: OperationTable | None = None) -> str:
+        """Text with a line for each operation, which `print` shows too. `table` defaults to NNAPI's."""
+        from .listing import listing
+
+        return listing(self, table)
+
+    def __str__(self) -> str:
+        return self.listing()

@@ -79,8 +79,10 @@ def dumps(spec: ModelSpec) -> bytes:
 
 def loads(data: bytes) -> ModelSpec:
     """The spec that `dumps` wrote. Its arrays are views of `data`. Raises ValueError for anything else."""
-    if len(data) < _HEADER.size or not data.startswith(_MAGIC):
+    if not data.startswith(_MAGIC):
         raise ValueError("these bytes are not a stored ModelSpec")
+    if len(data) < _HEADER.size:
+        raise ValueError("the stored ModelSpec is damaged: it is cut short")
     _, version, checksum, length = _HEADER.unpack_from(data)
     if version != FORMAT_VERSION:
         raise ValueError(f"the stored ModelSpec has format {version}; this release reads {FORMAT_VERSION}")
@@ -137,7 +139,8 @@ def _model(entry: Any, models: list[ModelSpec], data: memoryview) -> ModelSpec:
     spec = ModelSpec(inputs=inputs, outputs=outputs, relaxed=relaxed)
     for code, shape, scale, zero_point, value, channels, name in operands:
         scales = channels and ChannelScales(_value(channels[0], models, data), channels[1])
-        spec.add(Operand(code, tuple(shape), scale, zero_point, _value(value, models, data), scales, name))
+        kind: Any = Extension(*code) if isinstance(code, list) else code
+        spec.add(Operand(kind, tuple(shape), scale, zero_point, _value(value, models, data), scales, name))
     for code, reads, writes in operations:
         operation = Extension(*code) if isinstance(code, list) else code
         spec.operations.append(Operation(operation, tuple(reads), tuple(writes)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import re
 import sys
 from types import FrameType
@@ -60,7 +61,7 @@ def check_context(address: int) -> None:
     """Raise unless a TfLiteContext has a function of one and the same library wherever we expect one."""
     context = ffi.cast("TfLiteContext *", address)
     functions = tuple(int(ffi.cast("uintptr_t", getattr(context, name))) for name in _CONTEXT_FUNCTIONS)
-    if functions not in _checked:
+    if functions not in _checked and os.name == "posix":  # Windows has no dladdr
         libraries = set(map(_library_of, functions))
         if len(libraries) != 1 or None in libraries:
             raise changed("the layout of TfLiteContext")

@@ -7,6 +7,7 @@ import io
 import mmap
 import os
 import stat
+import sys
 import weakref
 from typing import TypeAlias
 
@@ -17,6 +18,11 @@ from .limits import ModelError
 Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview"
 
 _CHUNK = 256 << 10
+
+
+def _can_share() -> bool:
+    """Whether this system can have a driver. On any other, a snapshot is plain bytes with no descriptor."""
+    return sys.platform in ("linux", "android")
 
 
 class Snapshot:
@@ -30,17 +36,18 @@ class Snapshot:
         """`source` may also be the descriptor of an open file."""
         self.fd: int | None = None
         self._origin: os.stat_result | None = None
+        self.data: bytes | mmap.mmap
         if isinstance(source, bytes | bytearray | memoryview):
             content = bytes(source)
-            fd = self._copy(io.BytesIO(content), size := len(content))
+            self.data = self._copy(io.BytesIO(content), len(content))
         else:
-            fd, size = self._copy_file(source)
-        self.data = sharing.map_descriptor(fd, size, writable=False)
+            self.data = self._copy_file(source)
 
     def close(self) -> None:
         """Close the descriptor. `data` stays valid."""
-        self.fd = None
-        self._close()
+        if self.fd is not None:
+            self.fd = None
+            self._close()
 
     def is_copy_of(self, fd: int) -> bool:
         """Whether it was made from this open file, which still has the same size."""
@@ -56,23 +63,27 @@ class Snapshot:
             twin._own(os.dup(self.fd))
         return twin
 
-    def _copy_file(self, source: str | os.PathLike[str] | int) -> tuple[int, int]:
+    def _copy_file(self, source: str | os.PathLike[str] | int) -> bytes | mmap.mmap:
         if not stat.S_ISREG(os.stat(source).st_mode):
             raise ModelError("it is a folder" if os.path.isdir(source) else "it is not a regular file")
         with open(source, "rb", closefd=not isinstance(source, int)) as file:
             file.seek(0)
             before = self._origin = os.fstat(file.fileno())
-            if before.st_size and sharing.is_sealed(file.fileno()):  # another snapshot
-                return self._own(os.dup(file.fileno())), before.st_size
-            fd = self._copy(file, before.st_size)
+            if before.st_size and _can_share() and sharing.is_sealed(file.fileno()):  # another snapshot
+                return sharing.map_descriptor(
+                    self._own(os.dup(file.fileno())), before.st_size, writable=False
+                )
+            data = self._copy(file, before.st_size)
             after = os.fstat(file.fileno())
         if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
             raise ModelError("it changed while it was being read")
-        return fd, before.st_size
+        return data
 
-    def _copy(self, file: io.BufferedIOBase, size: int) -> int:
+    def _copy(self, file: io.BufferedIOBase, size: int) -> bytes | mmap.mmap:
         if not size:
             raise ModelError("it is empty")
+        if not _can_share():
+            return file.read()
         fd = self._own(sharing.create_shared_memory(size))
         if android.on_android():  # its shared memory can be written only through a mapping
             with mmap.mmap(fd, size) as mapping:
@@ -82,7 +93,7 @@ class Snapshot:
                 while chunk := file.read(_CHUNK):
                     memory.write(chunk)
         sharing.seal(fd)
-        return fd
+        return sharing.map_descriptor(fd, size, writable=False)
 
     def _own(self, fd: int) -> int:
         self.fd, self._close = fd, weakref.finalize(self, os.close, fd)

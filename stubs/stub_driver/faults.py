@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from .fields import Checked, duration, one_of, operation_name, optional, require, sequence, whole
+from nnapi_py.fields import Checked, duration, one_of, optional, require, sequence, whole
+
+from .operation_names import operation_name
 
 if TYPE_CHECKING:
     from nnapi_py.spec import Array, Extension

@@ -8,8 +8,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+from nnapi_py.fields import one_of, require
+
 from .faults import KINDS, Fault
-from .fields import one_of, require
 from .profiles import PROFILES, Device, Profile
 
 FORMAT_VERSION = 1

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from nnapi_py.codes import LATEST_FEATURE_LEVEL, DeviceType, OperandCode
+from nnapi_py.fields import Checked, duration, flag, member, optional, pairs, sequence, text, whole
 
 from .armnn import OPERATION_TYPES
 from .faults import Fault
-from .fields import Checked, duration, flag, member, operation_name, optional, pairs, sequence, text, whole
+from .operation_names import operation_name
 
 CPU_NAME = "nnapi-reference"
 

@@ -9,8 +9,10 @@ import pytest
 
 import neuron_py
 import nnapi_py
+from neuron_py.constants import neuron_constants
 from neuron_py.runtime import API as NEURON
 from nnapi_py import codes
+from nnapi_py.constants import nnapi_constants
 from nnapi_py.runtime import API as NNAPI
 from support.shared import shared
 
@@ -84,44 +86,19 @@ def test_struct_layouts_on_32_bits(api):
     subprocess.run(command, input=f"#include <stdint.h>\n{types}{''.join(checks)}", text=True, check=True)
 
 
-def test_nnapi_enumerations_match():
-    facts, prefix = recorded(NNAPI), "ANEURALNETWORKS_"
-    assert facts["enums"] == {
-        "OperandCode": members(codes.OperandCode, prefix),
-        "OperationCode": members(codes.Op, prefix),
-        "FuseCode": members(codes.Activation, prefix + "FUSED_"),
-        "PaddingCode": members(codes.Padding, prefix + "PADDING_"),
-        "PreferenceCode": members(codes.Preference, prefix + "PREFER_"),
-        "DeviceTypeCode": members(codes.DeviceType, prefix + "DEVICE_"),
-        "FeatureLevelCode": {f"{prefix}FEATURE_LEVEL_{n}": c for n, c in codes.FEATURE_LEVEL_CODES.items()},
-        "ResultCode": members(codes.Result, prefix),
-        "DurationCode": {
-            prefix + (name if name.startswith("FENCED") else f"DURATION_{name}"): value
-            for name, value in members(codes.Duration, "").items()
-        },
-        "PriorityCode": members(codes.Priority, prefix + "PRIORITY_"),
-    }
-    assert facts["constants"][prefix + "BYTE_SIZE_OF_CACHE_TOKEN"] == codes.CACHE_TOKEN_SIZE
-    assert facts["constants"][prefix + "MAX_SIZE_OF_IMMEDIATELY_COPIED_VALUES"] == codes.MAX_COPIED_VALUE_SIZE
+def enumerated(facts):
+    return {name: value for enumeration in facts["enums"].values() for name, value in enumeration.items()}
 
 
-def test_neuron_enumerations_match():
-    facts = recorded(NEURON)
-    operations = members(codes.Op, "NEURON_") | members(neuron_py.NeuronOp, "NEURON_")
-    del operations["NEURON_REVERSE"], operations["NEURON_QUANTIZED_LSTM"]  # the sources don't name these
-    assert facts["enums"] == {
-        "NeuronAdapterResultCode": members(neuron_py.Result, "NEURON_"),
-        "OperandCode": members(codes.OperandCode, "NEURON_")
-        | members(neuron_py.NeuronOperandCode, "NEURON_EXT_"),
-        "NeuronOperationType": operations,
-        "NeuronAdapterFuseCode": members(codes.Activation, "NEURON_FUSED_"),
-        "NeuronAdapterPaddingCode": members(codes.Padding, "NEURON_PADDING_"),
-        "NeuronAdapterPreferenceCode": members(neuron_py.Preference, "NEURON_PREFER_"),
-        "NeuronAdapterPriorityCode": members(codes.Priority, "NEURON_PRIORITY_"),
-        "CacheFlushCode": members(neuron_py.CacheFlush, "NEURON_CACHE_FLUSH_")
-        | {"NEURON_CACHE_FLUSH_DEFAULT": 0},
-        "DeviceType": members(codes.DeviceType, "NEURON_DEVICE_"),
-    }
+def test_nnapi_constants_match():
+    facts = recorded(NNAPI)
+    assert nnapi_constants() == enumerated(facts) | facts["constants"]
+
+
+def test_neuron_constants_match():
+    facts, constants = recorded(NEURON), neuron_constants()
+    del constants["NEURON_REVERSE"], constants["NEURON_QUANTIZED_LSTM"]  # the sources don't name these
+    assert constants == enumerated(facts) | facts["constants"]
     hints = facts["chromeos_delegate_enums"]["OptimizationHint"]
     for name, value in members(neuron_py.OptimizationHint, "").items():
         assert hints["kOptimization" + name.title().replace("_", "")] == value

@@ -19,7 +19,8 @@ def test_each_result_has_its_class(runtime):
             runtime.model()
         error = pickle.loads(pickle.dumps(raised.value))
         assert (error.code, error.result) == (result.value, result)
-        assert str(error) == f"{runtime.calls.api.prefix}Model_create returned {result.name} ({result.value})"
+        verdict = f"{runtime.calls.api.prefix}Model_create returned {result.name} ({result.value})"
+        assert str(error).partition(": ")[0] == verdict
 
 
 def test_an_unlisted_code(nnapi):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from nnapi_py.codes import LATEST_FEATURE_LEVEL
+from nnapi_py.forking import in_each_child
 from nnapi_py.runtime import API as NNAPI
 from nnapi_py.spec import Array, ModelSpec, Operand
 from nnapi_py.table import Violation
@@ -131,7 +132,7 @@ def _after_fork() -> None:
             handle.after_fork()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+in_each_child(_after_fork)
 
 
 def live(backend: str, kind: str) -> dict[int, Any]:

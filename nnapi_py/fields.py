@@ -1,14 +1,15 @@
-"""Checks on the fields of profiles and faults, which come from Python or from a user's JSON file."""
+"""Checks on the fields of options and settings, which come from Python, a command line or a user's file."""
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from enum import IntEnum
 from numbers import Real
 from typing import Any, ClassVar, TypeAlias
 
-from nnapi_py.spec import Extension
+import numpy as np
+
+from .errors import InputError
 
 #: Returns the value in its one normal form, or raises ValueError with what it must be.
 Check: TypeAlias = Callable[[Any], Any]
@@ -24,7 +25,7 @@ class Checked:
             try:
                 object.__setattr__(self, name, check(getattr(self, name)))
             except ValueError as error:
-                raise ValueError(f"{type(self).__name__}.{name}: {error}") from None
+                raise InputError(f"{type(self).__name__}.{name}: {error}") from None
 
     @classmethod
     def instance(cls, value: Any) -> Any:
@@ -43,14 +44,16 @@ def text(value: Any) -> Any:
 
 
 def flag(value: Any) -> Any:
-    return require(value, isinstance(value, bool), "true or false")
+    return bool(require(value, isinstance(value, bool | np.bool_), "true or false"))
 
 
 def whole(low: int, high: int | None = None) -> Check:
     def check(value: Any) -> int:
         is_whole = isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0
         holds = is_whole and value >= low and (high is None or value <= high)
-        return int(require(value, holds, f"a whole number from {low} {f'to {high}' if high else 'up'}"))
+        return int(
+            require(value, holds, f"a whole number from {low} {'up' if high is None else f'to {high}'}")
+        )
 
     return check
 
@@ -60,11 +63,13 @@ def duration(value: Any) -> Any:
 
 
 def one_of(value: Any, names: Collection[str]) -> str:
-    """The name in `names` that `value` spells in any case."""
-    spellings = {name.lower(): name for name in names}
-    spelled = str(value).strip().lower()
+    """The name in `names` that `value` spells in any case, with hyphens or underscores."""
+    spellings = {_folded(name): name for name in names}
+    spelled = _folded(str(value))
     if spelled in spellings:
         return spellings[spelled]
+    import difflib
+
     near = [spellings[name] for name in difflib.get_close_matches(spelled, spellings)]
     hint = f"did you mean {' or '.join(near)}?" if near else f"choose from {', '.join(names)}"
     raise ValueError(f"{value!r} is unknown; {hint}")
@@ -76,12 +81,14 @@ def member(enumeration: type[IntEnum]) -> Check:
     )
 
 
-def operation_name(value: Any) -> str:
-    """The name of an operation of either API, given by name or by code."""
-    from .vendor import operation_names
+def choice(numbers: Mapping[str, int]) -> Check:
+    """The check for one of some names, which may also be given by its number."""
+    names: dict[Any, str] = {number: name for name, number in numbers.items()}
+    return lambda value: one_of(names.get(value, value) if isinstance(value, Real) else value, numbers)
 
-    names = operation_names()
-    return one_of(names.get(value, value) if isinstance(value, int | Extension) else value, names.values())
+
+def _folded(name: str) -> str:
+    return name.strip().lower().replace("-", "_")
 
 
 def optional(check: Check) -> Check:
@@ -95,6 +102,13 @@ def sequence(check: Check) -> Check:
         return checked if isinstance(values, list | tuple) else tuple(sorted(checked))
 
     return check_each
+
+
+def one_or_more(check: Check) -> Check:
+    """As `sequence`, but for any iterable, and one name or number alone will do."""
+    return lambda given: tuple(
+        map(check, given if isinstance(given, Iterable) and not isinstance(given, str) else [given])
+    )
 
 
 def pairs(check_key: Check, check_value: Check) -> Check:
