@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .engine.delegates import DelegationError as DelegationError
     from .engine.delegates import NeuronDelegate as NeuronDelegate
     from .engine.delegates import NnapiDelegate as NnapiDelegate
-    from .engine.delegates import NothingDelegatedWarning as NothingDelegatedWarning
+    from .engine.errors import DelegationError as DelegationError
+    from .engine.errors import NothingDelegatedWarning as NothingDelegatedWarning
     from .engine.options import NeuronOptions as NeuronOptions
     from .engine.options import NnapiOptions as NnapiOptions
+    from .engine.plan import Plan as Plan
     from .engine.report import Report as Report
     from .engine.session import Session as Session
     from .framework import Context as Context
@@ -35,7 +36,9 @@ if TYPE_CHECKING:
 
 #: The public names by module. Each is imported on first use, so that a program loads only its own part.
 _MODULES = {
-    "engine.delegates": ["DelegationError", "NeuronDelegate", "NnapiDelegate", "NothingDelegatedWarning"],
+    "engine.delegates": ["NeuronDelegate", "NnapiDelegate"],
+    "engine.errors": ["DelegationError", "NothingDelegatedWarning"],
+    "engine.plan": ["Plan"],
     "engine.options": ["NeuronOptions", "NnapiOptions"],
     "engine.report": ["Report"],
     "engine.session": ["Session"],

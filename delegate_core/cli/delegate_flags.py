@@ -12,7 +12,17 @@ from ..tools.plugins import load_plugins
 from .flags import add_driver_flags, add_switch, load_runtime
 
 #: The commands set these themselves.
-_NOT_FLAGS = {"driver", "mappings", "model", "measure_timing", "before_execution", "max_execution_cache_size"}
+_NOT_FLAGS = {
+    "remote",
+    "made_for",
+    "avoid_operations",
+    "driver",
+    "mappings",
+    "model",
+    "measure_timing",
+    "before_execution",
+    "max_execution_cache_size",
+}
 _FIELDS = {
     backend: {option.name: option for option in fields(options) if option.name not in _NOT_FLAGS}
     for backend, options in (("nnapi", NnapiOptions), ("neuron", NeuronOptions))
@@ -60,7 +70,7 @@ def _add_option(group: Any, option: Field[Any]) -> None:
         "default": None,
         "help": f"{text}: {', '.join(choices)}" if choices else text,
     }
-    if kind == "bool":
+    if kind.startswith("bool"):
         add_switch(
             group, *names, **settings | {"help": f"{text}; on unless =false" if option.default else text}
         )

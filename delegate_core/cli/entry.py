@@ -7,13 +7,13 @@ import errno
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 
-from nnapi_py import DriverError
+from nnapi_py import DriverError, DriverLostError
 
-from ..engine.delegates import DelegationError
+from ..engine.errors import DelegationError
 from .flags import Parser
 from .supervisor import supervise
 from .terminal import BAD_INPUT, CLOSED_PIPE, FAILED, INTERRUPTED, complain
@@ -36,7 +36,7 @@ def build_parser() -> Parser:
         description="Run, explain, verify and time TFLite models on NNAPI and Neuron, and test drivers.",
         epilog=_EPILOG,
     )
-    parser.set_defaults(supervised=False)
+    parser.set_defaults(supervised=False, after_crash=None, remote=None, connection=None)
     subparsers = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
     for name in COMMANDS:
         module = import_module(f".{name}", __package__)
@@ -51,31 +51,43 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = build_parser().parse_args(argv)
     except SystemExit as stop:
         return int(stop.code or 0)
-    work = partial(_guarded, args)
-    supervised = args.supervised and argv is None and sys.platform in ("linux", "android")
-    return supervise(work) if supervised else work()
+    work = partial(_guarded, args.handler, args)
+    if args.supervised and argv is None and not args.remote and sys.platform in ("linux", "android"):
+        return supervise(work, args.after_crash and partial(_guarded, args.after_crash, args))
+    return work()
 
 
-def _guarded(args: argparse.Namespace) -> int:
+def _guarded(handler: Callable[[argparse.Namespace], int], args: argparse.Namespace) -> int:
     try:
         with warnings.catch_warnings(record=True) as caught:  # after an error, its line is all that shows
-            status = args.handler(args)
+            status = handler(args)
         for message in dict.fromkeys(str(warning.message) for warning in caught):
             complain(f"warning: {message}")
         return status
-    except KeyboardInterrupt:
-        complain("interrupted")
+    except KeyboardInterrupt as interrupt:
+        complain(str(interrupt) or "interrupted")
         return INTERRUPTED
     except Exception as error:
         if os.environ.get("NNAPI_TRACEBACK"):
             raise
         complain(f"error: {_describe(error)}")
+        for line in _last_output(error, args).splitlines():
+            complain(f"  {line}")
         if isinstance(error, OSError) and error.errno == errno.EPIPE:
             return CLOSED_PIPE
-        return FAILED if isinstance(error, DriverError | DelegationError) else BAD_INPUT
+        return FAILED if isinstance(error, DriverError | DriverLostError | DelegationError) else BAD_INPUT
+
+
+def _last_output(error: Exception, args: argparse.Namespace) -> str:
+    """What a driver that failed has printed, or has logged on a phone."""
+    if isinstance(error, DriverLostError):
+        return error.output
+    return args.connection.log() if isinstance(error, DriverError) and args.connection else ""
 
 
 def _describe(error: Exception) -> str:
+    if isinstance(error, DriverLostError):
+        return f"the driver was lost: {error.message}"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, DriverError):

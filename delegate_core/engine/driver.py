@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +10,7 @@ from nnapi_py import DriverError, Runtime
 from nnapi_py.codes import LATEST_FEATURE_LEVEL
 from nnapi_py.spec import Array, ModelSpec
 
-from ..framework import Serialization, SerializationError
+from ..framework import Serialization
 from ..framework.serialization import sha256
 from ..mapping.refusal import Refusal
 from ..mapping.target import Target
@@ -21,37 +19,6 @@ from .options import NO_DRIVER, Options
 if TYPE_CHECKING:
     from nnapi_py import Binding, Compilation, Device, Memory, Model
     from nnapi_py.table import OperationTable
-
-
-class Offer:
-    """A model put to a driver. It is loaded and hashed at most once, and only if an answer needs that."""
-
-    def __init__(self, driver: Driver, spec: ModelSpec, memories: Sequence[Memory]) -> None:
-        self.driver, self.spec, self.memories = driver, spec, memories
-
-    @cached_property
-    def model(self) -> Model:
-        return self.driver.running().model(self.spec, self.memories)
-
-    @cached_property
-    def key(self) -> bytes:
-        """A hash of the graph, the weights, the options, the devices and the driver's version."""
-        from nnapi_py.spec_io import digest
-
-        return sha256(digest(self.spec) + self.driver.identity).digest()
-
-    def recall(self, subject: str) -> bytes | None:
-        """What an earlier run stored about this model, if there is a cache and it has that."""
-        if self.driver.cache is not None:
-            with contextlib.suppress(SerializationError):
-                return self.driver.cache.entry_for_delegate(subject.encode() + self.key).get_data()
-        return None
-
-    def remember(self, subject: str, data: bytes) -> None:
-        """Store something about this model. A cache that can't be written only costs time."""
-        if self.driver.cache is not None:
-            with contextlib.suppress(SerializationError):
-                self.driver.cache.entry_for_delegate(subject.encode() + self.key).set_data(data)
 
 
 class Driver:
@@ -76,7 +43,9 @@ class Driver:
             self.answers = False
         else:
             given = options.driver
-            self.runtime = given if isinstance(given, Runtime) else self._load(given)
+            self.runtime = given if isinstance(given, Runtime) else self._load(given, options.remote)
+            if options.remote is not None and self.runtime.remote is None:
+                raise ValueError(f"remote={options.remote!r} is given with a runtime of this machine")
             if self.runtime.backend != self.backend:
                 raise ValueError(
                     f"{self.runtime.path} is a {self.runtime.backend} library, not {self.backend}"
@@ -86,10 +55,11 @@ class Driver:
         if options.mappings is not None and options.mappings.operations:
             table = table.extended(*options.mappings.operations)
         level = min(level, options.feature_level or level)
-        self.refused: dict[Any, Refusal] = {}
-        self.target = Target(
-            self.backend, level, table, options.allow_fp16, self._may_use_android_cpu(), self.refused
-        )
+        self.target = Target(self.backend, level, table, options.allow_fp16, self._may_use_android_cpu())
+        if (oldest := self._oldest_level()) < level:
+            self.target = self.target._replace(oldest_level=oldest)
+        if options.made_for is not None:
+            options.made_for.check_driver(self.runtime)
         self.cache = (
             None if options.cache_dir is None else Serialization(os.path.expanduser(options.cache_dir))
         )
@@ -101,10 +71,16 @@ class Driver:
             return NO_DRIVER
         return "stub" if self.runtime.is_stub else str(self.runtime.path)
 
+    def cache_key(self, spec: ModelSpec) -> bytes:
+        """A hash of a model with its weights, and of all else that the driver's answer can depend on."""
+        from nnapi_py.spec_io import digest
+
+        return sha256(digest(spec) + self._identity).digest()
+
     @cached_property
-    def identity(self) -> bytes:
-        """All that an answer can depend on, apart from the model."""
-        driver = self.backend, self.name, self.device_names, self._versions()
+    def _identity(self) -> bytes:
+        remote = self.running().remote
+        driver = self.backend, self.name, self.device_names, self._versions(), remote and remote.identity
         return ascii((driver, self.options.cache_key, self.options.model_token)).encode()
 
     @property
@@ -122,26 +98,36 @@ class Driver:
             raise ValueError(f'a delegate with driver="{NO_DRIVER}" can plan a model, but not run it')
         return self.runtime
 
-    def supported(self, offer: Offer) -> Sequence[int]:
+    def supported(self, model: Model) -> list[bool]:
         """For each operation, whether the devices support it."""
-        flags = offer.recall("supported")
-        if flags is None:
-            flags = bytes(self._query(offer))
-            offer.remember("supported", flags)
-        return flags
+        return model.supported_operations(self.devices or None)
 
     def failed(self, error: DriverError) -> None:
         """Take note of a call that failed."""
         self.last_result = error.code
 
-    def compile(self, offer: Offer) -> Compilation:
+    def wait(self) -> None:
+        """After a driver's process has died, wait until it is back, if the API can."""
+
+    def compile(self, model: Model, cache_token: bytes | None) -> Compilation:
         raise NotImplementedError
 
-    def allocate(self, size: int) -> Array:
-        """Zeroed bytes for inputs and outputs, in memory that the driver can use in place."""
-        raise NotImplementedError
+    def store(self, compilation: Compilation) -> bytes:
+        """What `restore` can make the compilation from. It is empty if the driver has a cache of its own."""
+        return b""
 
-    def bind(self, compilation: Compilation, inputs: list[Array], outputs: list[Array]) -> Binding:
+    def restore(self, stored: bytes) -> Compilation | None:
+        """A compilation from what `store` gave, unless the driver no longer takes that."""
+        return None
+
+    def allocate(self, size: int) -> Memory:
+        """Zeroed memory for inputs and outputs, which the driver can use in place."""
+        return self.running().memory(size)
+
+    def bind(
+        self, compilation: Compilation, inputs: list[Array], outputs: list[Array], pad_to: int
+    ) -> Binding:
+        """Tie a compilation to buffers, each of which owns the bytes up to a multiple of `pad_to`."""
         raise NotImplementedError
 
     def _may_use_android_cpu(self) -> bool:
@@ -150,10 +136,10 @@ class Driver:
     def _versions(self) -> list[str]:
         return [self.running().version, *(device.version for device in self.devices)]
 
-    def _query(self, offer: Offer) -> list[bool]:
-        raise NotImplementedError
+    def _oldest_level(self) -> int:
+        return LATEST_FEATURE_LEVEL
 
-    def _load(self, driver: Any) -> Runtime:
+    def _load(self, driver: Any, remote: Any) -> Runtime:
         raise NotImplementedError
 
     def _table(self) -> OperationTable:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from nnapi_py.spec import Array
@@ -12,20 +12,32 @@ from .inputs import fit_input
 
 
 class Arrays:
-    """The inputs or the outputs of a signature, by position or by name. A resize replaces the arrays."""
+    """The inputs or the outputs of a signature, by position or by name."""
+
+    #: Gives the array that holds a tensor now.
+    source: Callable[[int], Array]
 
     def __init__(
         self, kind: str, tensors: Mapping[int, Tensor], order: Sequence[int], names: Mapping[str, int]
     ) -> None:
         self._kind = kind
-        #: What the model says about each: type, shape, quantisation.
-        self.tensors = [tensors[index] for index in order]
+        #: The index of each in its subgraph.
+        self.indexes = list(order)
+        self._stated = [tensors[index] for index in order]
         aliases = {index: name for name, index in names.items()}
         #: The name of each in the signature, or else its tensor's name.
         self.names = [aliases.get(index, tensors[index].name) for index in order]
-        self._positions = {tensor.name: position for position, tensor in enumerate(self.tensors)}
-        self._positions |= {name: order.index(index) for name, index in names.items() if index in order}
-        self._arrays: list[Array] = []
+        self._positions = {tensor.name: position for position, tensor in enumerate(self._stated)}
+        places = {index: position for position, index in reversed(list(enumerate(order)))}
+        self._positions |= {name: places[index] for name, index in names.items() if index in places}
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """What the model says about each, such as its type and quantisation, with its present shape."""
+        if not hasattr(self, "source"):
+            return self._stated
+        pairs = zip(self._stated, self)
+        return [t if t.shape == array.shape else t._replace(shape=array.shape) for t, array in pairs]
 
     def position(self, key: int | str) -> int:
         """The position of a name, or of an index that may count from the end."""
@@ -38,19 +50,19 @@ class Arrays:
         return self._positions[key]
 
     def __len__(self) -> int:
-        return len(self.tensors)
+        return len(self.indexes)
 
     def __iter__(self) -> Iterator[Array]:
-        return iter(self._arrays)
+        return map(self.source, self.indexes)
 
     def __getitem__(self, key: int | str) -> Array:
-        return self._arrays[self.position(key)]
+        return self.source(self.indexes[self.position(key)])
 
     def __setitem__(self, key: int | str, value: Any) -> None:
         """Copy `value` into the array."""
         array = self[key]
         array[...] = fit_input(
-            value, self.tensors[self.position(key)]._replace(shape=array.shape, signature=None)
+            value, self._stated[self.position(key)]._replace(shape=array.shape, signature=None)
         )
 
 

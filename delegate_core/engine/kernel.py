@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from nnapi_py import DriverError, Memory
-from nnapi_py.spec import Array, Shape
+from nnapi_py.spec import Array
 
 from ..framework import Context, LiveTensor, Partition, SimpleDelegateKernel, bound_array
 from ..mapping.fragment import Slot
-from ..mapping.refusal import Unsupported
-from .deployment import Deployment
+from .executable import Executable
+from .plan import SubgraphPlan
 
-#: glibc on AMD leaves its fastest routine for a copy larger than the L2 cache, and is then a tenth slower.
-_PIECE = 2**20 - 4096
-
-#: A tensor, the program's buffer for it, their size, and the memmove to use.
-_Copy = tuple[LiveTensor, Any, int, Callable[[Any, Any, int], None]]
+#: A tensor, the program's buffer for it, and their size.
+_Copy = tuple[LiveTensor, Any, int]
 
 
 def buffer_of(memory: Any) -> Any:
@@ -29,73 +23,89 @@ def buffer_of(memory: Any) -> Any:
 
 
 class Kernel(SimpleDelegateKernel):
-    """The compilations belong to the deployment, so they outlast kernels that TFLite drops on a resize."""
+    """The compilations belong to the executable, so they outlast kernels that TFLite drops on a resize."""
 
     uses_bound_memory = True
-    _inputs: list[_Copy]
-    _outputs: list[_Copy]
-    _invoke: Callable[[], object]
 
     def init(self, context: Context, partition: Partition) -> None:
-        self._unit = context.shared[Deployment].units[context.index][partition.nodes]
+        self._executable: Executable = context.shared[Executable]
+        self._region = self._executable.region(context.index, partition)
+        self._memmove = self._executable.driver.running().ffi.memmove
+        #: The executable's epoch when the kernel was last ready to run.
+        self._epoch = -1
+        #: The plan and the epoch of the present program, unless it uses bound memory.
+        self._reusable: tuple[SubgraphPlan, int] | None = None
 
     def prepare(self, context: Context) -> None:
-        unit, tensor = self._unit, context.tensor
-
-        def shape_of(index: int) -> Shape:
-            return tensor(index).shape
-
-        try:
-            compiled = unit.compiled(shape_of)
-        except Unsupported:
-            if not unit.is_unresized(shape_of):
-                raise
-            # TFLite lets a caller allocate for placeholders that can't run, and resize afterwards.
-            self._inputs, self._outputs, self._invoke = [], [], partial(unit.compiled, shape_of)
-            return
-        for index, shape in compiled.shapes.items():
-            tensor(index).resize(shape)
-        boundary = map(tensor, (*unit.report.inputs, *unit.report.outputs))
-        given: dict[Slot, Array] = {
-            live.index: bound_array(buffer_of(live.memory), live)
-            for live in boundary
-            if live.memory is not None
-        }
-        program = unit.program(compiled, unit.deployment.variables.values, given)
-        ffi = unit.deployment.driver.running().ffi
-
-        def copies(arrays: dict[Any, Array]) -> list[_Copy]:
-            return [_copy(ffi, tensor(index), array) for index, array in arrays.items() if index not in given]
-
-        self._inputs, self._outputs = copies(program.inputs), copies(program.outputs | compiled.constants)
-        self._invoke = program.invoke
+        plan = self._plan(context)
+        # TFLite lets a caller allocate for placeholders that can't run, and resize afterwards.
+        is_placeholder = self._region.is_unresized(lambda index: context.tensor(index).shape)
+        if not (plan.refusals and is_placeholder and not self._executable.state):
+            self._bind(context, plan)
 
     def eval(self, context: Context) -> None:
-        for tensor, buffer, size, move in self._inputs:
+        if self._epoch != self._executable.epoch:
+            self._bind(context, self._plan(context))
+        memmove = self._memmove
+        for tensor, buffer, size in self._inputs:
             if tensor.nbytes != size:
                 raise _size_error(tensor, size)
-            move(buffer, tensor.pointer, size)
+            memmove(buffer, tensor.pointer, size)
         try:
             self._invoke()
         except DriverError as error:
-            self._unit.deployment.driver.failed(error)
+            self._executable.driver.failed(error)
             raise
-        for tensor, buffer, size, move in self._outputs:
+        for tensor, buffer, size in self._outputs:
             if tensor.nbytes != size:
                 raise _size_error(tensor, size)
-            move(tensor.pointer, buffer, size)
+            memmove(tensor.pointer, buffer, size)
+        for tensor in self._dynamic:
+            tensor.resize(self._arrays[tensor.index].shape)
+            tensor.array[...] = self._arrays[tensor.index]
 
+    def _plan(self, context: Context) -> SubgraphPlan:
+        """The plan for the present shapes. The outputs get theirs from it."""
+        self._epoch = -1
+        plan = self._executable.plan(self._region, lambda index: context.tensor(index).shape)
+        for index in self._written(plan):
+            if not (tensor := plan.subgraph.tensors[index]).dynamic:
+                context.tensor(index).resize(tensor.shape)
+        return plan
 
-def _copy(ffi: Any, tensor: LiveTensor, array: Array) -> _Copy:
-    memmove, total = ffi.memmove, array.nbytes
-    pieces = [(start, min(_PIECE, total - start)) for start in range(0, total, _PIECE)]
+    def _written(self, plan: SubgraphPlan) -> list[int]:
+        """The outputs that need a value. A node that reads a folded one has its own copy."""
+        tensors, exposed = plan.subgraph.tensors, plan.subgraph.outputs
+        valued = (i for i in self.partition.outputs if tensors[i].dtype != "resource")
+        return [i for i in valued if tensors[i].data is None or i in exposed]
 
-    def move_in_pieces(destination: Any, source: Any, size: int) -> None:
-        for start, length in pieces:
-            memmove(destination + start, source + start, length)
+    def _bind(self, context: Context, plan: SubgraphPlan) -> None:
+        executable, tensors = self._executable, plan.subgraph.tensors
+        read = (
+            i for i in self.partition.inputs if tensors[i].data is None and tensors[i].dtype != "resource"
+        )
+        inputs, outputs = [*map(context.tensor, read)], [*map(context.tensor, self._written(plan))]
+        static = [live for live in outputs if not tensors[live.index].dynamic]
+        given: dict[Slot, Array] = {
+            live.index: bound_array(buffer_of(live.memory), live)
+            for live in inputs + static
+            if live.memory is not None
+        }
+        if given or self._reusable != (plan, executable.epoch):
+            self._reusable, self._arrays = None, dict(given)
+            self._invoke = executable.bind(self._region, plan, self._arrays, foreign=bool(given)).invoke
+            recurrent = [live for live in inputs if tensors[live.index].variable]
+            self._inputs, self._outputs = self._copies(inputs), self._copies(static + recurrent)
+            self._reusable = None if given else (plan, executable.epoch)
+        self._dynamic = [live for live in outputs if tensors[live.index].dynamic]
+        for tensor in self._dynamic:
+            tensor.mark_dynamic()
+        self._epoch = executable.epoch
 
-    move = move_in_pieces if len(pieces) > 1 else memmove
-    return tensor, ffi.from_buffer(np.ascontiguousarray(array)), total, move
+    def _copies(self, tensors: Iterable[LiveTensor]) -> list[_Copy]:
+        ffi = self._executable.driver.running().ffi
+        pairs = ((live, self._arrays[live.index]) for live in tensors if live.memory is None)
+        return [(live, ffi.from_buffer(array), array.nbytes) for live, array in pairs if array.size]
 
 
 def _size_error(tensor: LiveTensor, size: int) -> RuntimeError:

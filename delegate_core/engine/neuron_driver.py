@@ -6,14 +6,17 @@ import contextlib
 from typing import TYPE_CHECKING, Any, cast
 
 import neuron_py
+from neuron_py.memory import device_memory
+from neuron_py.model import answers_queries, has_extensions
 from nnapi_py import DriverError, MissingFunctionError, Runtime
-from nnapi_py.spec import Array
+from nnapi_py.spec import Array, Extension
 
-from .driver import Driver, Offer
+from ..mapping.refusal import Kind, Refusal
+from .driver import Driver
 from .options import NeuronOptions
 
 if TYPE_CHECKING:
-    from nnapi_py import Binding, Compilation
+    from nnapi_py import Binding, Compilation, Memory, Model
     from nnapi_py.table import OperationTable
 
 
@@ -26,31 +29,38 @@ class NeuronDriver(Driver):
     def __init__(self, options: NeuronOptions) -> None:
         super().__init__(options)
         self.check_mode = str(options.operation_check_mode)
+        if self.runtime is not None and not has_extensions(self.runtime):
+            refusal = Refusal(Kind.UNSUPPORTED_BY_DEVICE, "this Neuron adapter has no extension calls")
+            names = [each.name for each in self.target.table if isinstance(each.code, Extension)]
+            self.target = self.target._replace(avoided=dict.fromkeys(names, refusal))
 
-    def compile(self, offer: Offer) -> Compilation:
-        options, runtime = self.options, cast(neuron_py.Runtime, self.running())
-        if stored := offer.recall("network"):
-            with contextlib.suppress(DriverError):  # the graph is at hand, so it can be compiled again
-                return runtime.restore(stored)
-        compilation = cast(neuron_py.Model, offer.model).compile(
-            self.devices or None,
-            preference=options.number("execution_preference"),
-            priority=options.number("execution_priority"),
-            options=options.compile_options,
-            optimization_hint=cast(int, options.optimization_hint) or None,
+    def supported(self, model: Model) -> list[bool]:
+        return cast(neuron_py.Model, model).supported_operations(
+            self.devices or None, **self._compiler_settings()
         )
-        if self.cache is not None:
-            with contextlib.suppress(DriverError, MissingFunctionError):
-                offer.remember("network", compilation.store())
-        return compilation
 
-    def allocate(self, size: int) -> Array:
+    def compile(self, model: Model, cache_token: bytes | None) -> Compilation:
+        return cast(neuron_py.Model, model).compile(self.devices or None, **self._compiler_settings())
+
+    def store(self, compilation: Compilation) -> bytes:
+        with contextlib.suppress(DriverError, MissingFunctionError):
+            return cast(neuron_py.Compilation, compilation).store()
+        return b""
+
+    def restore(self, stored: bytes) -> Compilation | None:
+        with contextlib.suppress(DriverError):  # the graph is at hand, so it can be compiled again
+            return cast(neuron_py.Runtime, self.running()).restore(stored)
+        return None
+
+    def allocate(self, size: int) -> Memory:
         if self.options.use_ahwb:
-            return self.running().hardware_memory(size, cacheable=self.options.use_cacheable_buffer).view()
-        return self.running().memory(size).view()
+            return device_memory(self.running(), size, cacheable=self.options.use_cacheable_buffer)
+        return super().allocate(size)
 
-    def bind(self, compilation: Compilation, inputs: list[Array], outputs: list[Array]) -> Binding:
-        binding = compilation.bind(inputs, outputs)
+    def bind(
+        self, compilation: Compilation, inputs: list[Array], outputs: list[Array], pad_to: int
+    ) -> Binding:
+        binding = compilation.bind(inputs, outputs, pad_to=pad_to)
         execution = cast(neuron_py.Execution, binding.execution)
         if self.options.inference_deadline_ms:
             execution.set_deadline(self.options.inference_deadline_ms)
@@ -63,6 +73,15 @@ class NeuronDriver(Driver):
         devices = self.devices or (self.runtime.devices if self.runtime else [])
         return [device.name for device in devices]
 
+    def _compiler_settings(self) -> dict[str, Any]:
+        options = self.options
+        return {
+            "preference": options.number("execution_preference"),
+            "priority": options.number("execution_priority"),
+            "options": options.compile_options,
+            "optimization_hint": options.optimization_hint or None,
+        }
+
     def _versions(self) -> list[str]:
         runtime = self.running()
         devices = cast(
@@ -70,11 +89,8 @@ class NeuronDriver(Driver):
         )
         return [runtime.version, *(device.description for device in devices)]
 
-    def _query(self, offer: Offer) -> list[bool]:
-        return offer.model.supported_operations(self.devices or None)
-
-    def _load(self, driver: Any) -> Runtime:
-        return neuron_py.load(driver)
+    def _load(self, driver: Any, remote: Any) -> Runtime:
+        return neuron_py.load(driver, remote=remote)
 
     def _table(self) -> OperationTable:
         from neuron_py.table import NEURON
@@ -83,5 +99,5 @@ class NeuronDriver(Driver):
 
     def _choose_devices(self, runtime: Runtime) -> int:
         self.devices = runtime.find_devices(self.options.accelerator_names)
-        self.answers = runtime.has("Model_getSupportedOperations" + "ForDevices" * bool(self.devices))
+        self.answers = answers_queries(runtime, for_devices=bool(self.devices))
         return runtime.feature_level

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 import nnapi_py
@@ -9,11 +10,11 @@ from nnapi_py import DriverError, Runtime
 from nnapi_py.spec import Array
 
 from ..mapping.refusal import Kind, Refusal
-from .driver import Driver, Offer
+from .driver import Driver
 from .options import NnapiOptions
 
 if TYPE_CHECKING:
-    from nnapi_py import Binding, Compilation
+    from nnapi_py import Binding, Compilation, Model
     from nnapi_py.table import OperationTable
 
 REFERENCE_DEVICE = "nnapi-reference"
@@ -29,47 +30,57 @@ class NnapiDriver(Driver):
     def reports_timing(self) -> bool:
         return self.options.measure_timing and len(self.devices) == 1
 
-    def compile(self, offer: Offer) -> Compilation:
+    def wait(self) -> None:
+        for device in self.devices if self.running().has("Device_wait") else ():
+            with contextlib.suppress(DriverError):
+                device.wait()
+
+    def compile(self, model: Model, cache_token: bytes | None) -> Compilation:
         options, has = self.options, self.running().has
         settings: dict[str, Any] = {
             "preference": options.number("execution_preference"),
             "priority": options.number("execution_priority") if has("Compilation_setPriority") else None,
             "timeout_ns": has("Compilation_setTimeout") and options.max_compilation_timeout_duration_ns,
         }
-        model, devices = offer.model, self.devices or None
+        devices = self.devices or None
         if self.cache is not None and has("Compilation_setCaching"):
             try:
                 return model.compile(
-                    devices, cache_dir=self.cache.cache_dir, cache_token=offer.key, **settings
+                    devices, cache_dir=self.cache.cache_dir, cache_token=cache_token, **settings
                 )
             except DriverError as error:  # the cache may be to blame
                 self.failed(error)
         return model.compile(devices, **settings)
 
-    def allocate(self, size: int) -> Array:
-        return self.running().memory(size).view()
-
-    def bind(self, compilation: Compilation, inputs: list[Array], outputs: list[Array]) -> Binding:
+    def bind(
+        self, compilation: Compilation, inputs: list[Array], outputs: list[Array], pad_to: int
+    ) -> Binding:
         options, has = self.options, self.running().has
+        burst = (
+            compilation.prefers_burst
+            if options.use_burst_computation is None
+            else options.use_burst_computation
+        )
         return compilation.bind(
             inputs,
             outputs,
-            burst=options.use_burst_computation and has("Burst_create"),
+            burst=burst and has("Burst_create"),
             timeout_ns=has("Execution_setTimeout") and options.max_execution_timeout_duration_ns,
             loop_timeout_ns=has("Execution_setLoopTimeout")
             and options.max_execution_loop_timeout_duration_ns,
             timing=self.reports_timing,
+            pad_to=pad_to,
         )
 
     def _may_use_android_cpu(self) -> bool:
         chooses_alone = self.runtime is not None and not self.answers
         return chooses_alone or REFERENCE_DEVICE in self.device_names
 
-    def _query(self, offer: Offer) -> list[bool]:
-        return offer.model.supported_operations(self.devices)
+    def _oldest_level(self) -> int:
+        return min((max(device.feature_level, 1) for device in self.devices), default=super()._oldest_level())
 
-    def _load(self, driver: Any) -> Runtime:
-        return nnapi_py.load(driver)
+    def _load(self, driver: Any, remote: Any) -> Runtime:
+        return nnapi_py.load(driver, remote=remote)
 
     def _table(self) -> OperationTable:
         from nnapi_py.table import NNAPI

@@ -12,6 +12,7 @@ from nnapi_py.codes import LATEST_FEATURE_LEVEL
 from nnapi_py.spec import Array
 
 from ..mapping.registry import Mappings
+from .settings import MadeFor
 
 #: As `driver`, plans for a device that takes all that its feature level allows. Nothing can run.
 NO_DRIVER = "none"
@@ -44,6 +45,9 @@ class Options:
     """What both delegates take."""
 
     driver: Any = _option(None, '"stub", the path of a library, or a loaded runtime; default: the system\'s')
+    remote: Any = _option(
+        None, 'where the driver is: "adb[:SERIAL]", "ssh:HOST" or "local"; default: this process'
+    )
     accelerator_name: str | None = _option(None, "the device to use, or several with commas between them")
     allow_fp16: bool = _option(False, "let the driver compute float32 in float16")
     cache_dir: str | os.PathLike[str] | None = _option(
@@ -57,6 +61,10 @@ class Options:
     skip_nodes: Collection[int | tuple[int, int]] = _option(
         (), "nodes to leave on the CPU: indexes in the primary subgraph, or (subgraph, node) pairs"
     )
+    avoid_operations: Collection[tuple[int, int, str]] = _option(
+        (),
+        "(subgraph, node, operation) for each node that must take a form without that operation, or the CPU",
+    )
     feature_level: int | None = _option(None, "emit nothing above this feature level, from 1 to 8")
     max_execution_cache_size: int = _option(4, "how many input shapes each partition stays compiled for")
     measure_timing: bool = _option(False, "record each partition's times in the report")
@@ -67,6 +75,9 @@ class Options:
     model: str | os.PathLike[str] | bytes | None = _option(
         None, "the interpreter's model, as a path or bytes"
     )
+    made_for: MadeFor | None = _option(
+        None, "the model and driver that settings were made for; any other is refused"
+    )
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -74,7 +85,7 @@ class Options:
                 continue
             if choices := option.metadata["choices"]:
                 self._set(option.name, _choice(option.name, value, choices))
-            elif option.type == "bool" and value not in (True, False):
+            elif str(option.type).startswith("bool") and value not in (True, False):
                 raise TypeError(f"{option.name} is {value!r}, not True or False")
             elif option.type == "int" and not (
                 hasattr(value, "__index__") and 0 <= value <= option.metadata["most"]
@@ -86,6 +97,10 @@ class Options:
         self._set("skip_ops", frozenset(op.strip().upper() for op in _items(self.skip_ops)))
         nodes = (n if isinstance(n, (tuple, list)) else (0, n) for n in _items(self.skip_nodes))
         self._set("skip_nodes", frozenset((operator.index(s), operator.index(n)) for s, n in nodes))
+        avoided = (
+            (operator.index(s), operator.index(n), name.upper()) for s, n, name in self.avoid_operations
+        )
+        self._set("avoid_operations", frozenset(avoided))
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
@@ -98,13 +113,6 @@ class Options:
     @property
     def accelerator_names(self) -> list[str]:
         return [name.strip() for name in (self.accelerator_name or "").split(",") if name.strip()]
-
-    @property
-    def restricts(self) -> bool:
-        """Whether an option may leave on the CPU a node that the driver takes."""
-        return any(
-            (self.max_delegated_partitions, self.min_nodes_per_partition, self.skip_ops, self.skip_nodes)
-        )
 
     @property
     def cache_key(self) -> str:
@@ -120,7 +128,9 @@ class NnapiOptions(Options):
     execution_preference: str | int = _option("undefined", "what to tune compilations for", _PREFERENCES)
     execution_priority: str | int = _option("medium", "priority within the application", _PRIORITIES)
     disallow_nnapi_cpu: bool = _option(True, "use nnapi-reference only if accelerator_name names it")
-    use_burst_computation: bool = _option(False, "run in a burst, which suits rapid invocations")
+    use_burst_computation: bool | None = _option(
+        None, "run in a burst, which suits rapid invocations; default: at feature levels 5 to 7"
+    )
     max_compilation_timeout_duration_ns: int = _option(0, "the time allowed for a compilation; 0 is no limit")
     max_execution_timeout_duration_ns: int = _option(0, "the time allowed for an execution; 0 is no limit")
     max_execution_loop_timeout_duration_ns: int = _option(0, "the time allowed for a WHILE; 0 is NNAPI's 2 s")

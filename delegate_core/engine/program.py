@@ -1,140 +1,137 @@
-"""A compiled partition with its buffers, ready to run."""
+"""The steps that run a partition on a set of arrays: conversions, the driver's executions, and copies."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Mapping, MutableSequence, Sequence
+from collections.abc import Callable, MutableMapping, MutableSequence, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from nnapi_py.codes import Duration
-from nnapi_py.spec import DTYPES, Array
+from nnapi_py.spec import Array
 
-from ..mapping.fragment import Port, Slot
-from ..mapping.operands import convert
-from .arena import Arena
-from .compiler import Piece
-from .driver import Driver
+from ..mapping.conversion import converter, encoding
+from ..mapping.fragment import Port, Slot, Variable
+from ..mapping.link import Segment
+from .arena import ALIGNMENT, Arena
+from .compiler import Compiler
+from .plan import PartitionPlan
 from .report import Timing
 
 if TYPE_CHECKING:
     from nnapi_py import Binding
 
+Action: TypeAlias = Callable[[], object]
+
 
 class Program:
-    """Fill `inputs`, call `invoke`, and read `outputs`. The arrays have their tensors' types and shapes.
+    """Fill the arrays of the inputs, call `invoke`, and read those of the outputs.
 
-    They are the driver's own buffers, unless NNAPI holds the tensor in another type.
-
-    wanted: the tensors that need an array in `outputs`.
-    state: arrays that each run reads its slot's value from, and leaves the new value in.
-    given: arrays to use for some inputs and outputs, in place of new ones.
+    arrays: by tensor, in its type and shape. Those that are missing are added. The driver works on them in
+        place, unless it holds the tensor in another type.
+    state: the value of each resource variable.
+    foreign: some of the arrays are a user's own memory, so the bytes after them are not ours to pad with.
     """
 
     def __init__(
         self,
-        driver: Driver,
+        compiler: Compiler,
         arena: Arena,
-        pieces: Sequence[Piece],
-        wanted: Collection[Slot],
-        state: Mapping[Slot, Array],
-        given: Mapping[Slot, Array],
+        arrays: MutableMapping[Slot, Array],
+        state: MutableMapping[Slot, Array],
+        foreign: bool,
     ) -> None:
-        self.inputs: dict[Slot, Array] = {}
-        self.outputs: dict[Slot, Array] = {}
-        self._arena, self._state, self._given = arena, state, given
-        self._steps: list[Callable[[], object]] = []
-        self._bindings: list[Binding] = []
-        #: The buffer with each slot's latest value, as its operand holds it.
-        self._held: dict[Slot, Array] = {}
-        written: dict[Slot, Port] = {}
-        for piece in pieces:
-            written.update((port.slot, port) for port in self._add(driver, piece))
-        for slot, port in written.items():
-            if slot in state:
-                self._transfer(state[slot], self._held[slot])
-            elif slot in wanted or port.tensor.variable:
-                self.outputs[slot] = self._outside(port, self._held[slot], inward=False)
-        self.invoke = self._steps[0] if len(self._steps) == 1 else partial(_run, self._steps)
+        self.arrays, self._state = arrays, state
+        self._compiler, self._arena = compiler, arena
+        self._pad_to = 1 if foreign else ALIGNMENT
+        self.actions: list[Action] = []
+        self.bindings: list[Binding] = []
 
-    def record(self, timings: MutableSequence[Timing], in_driver: bool) -> None:
-        """From now on, add the times of each run to `timings`."""
-        self.invoke = partial(_run_timed, self._steps, self._bindings if in_driver else [], timings)
+    @property
+    def invoke(self) -> Action:
+        """What does all the actions so far."""
+        return self.actions[0] if len(self.actions) == 1 else partial(_run, self.actions)
 
-    def close(self) -> None:
-        """Free the driver's objects now. The arrays stay valid."""
-        for binding in self._bindings:
-            binding.close()
+    def add(self, partition: PartitionPlan, timings: MutableSequence[Timing] | None) -> None:
+        """Append the actions of a partition. With `timings`, each run adds its times there."""
+        actions, bindings = len(self.actions), len(self.bindings)
+        for segment in partition.segments:
+            self._add_segment(segment)
+        if timings is not None:
+            measured = self.bindings[bindings:] if self._compiler.driver.reports_timing else []
+            self.actions[actions:] = [partial(_run_timed, self.actions[actions:], measured, timings)]
 
-    def _add(self, driver: Driver, piece: Piece) -> list[Port]:
-        """Add a piece's steps, and return the ports that it writes."""
-        segment = piece.segment
-        inputs = [self._read(port) for port in segment.inputs]
-        outputs = [self._buffer(port) for port in segment.outputs]
-        if segment.computes:
-            driver.running()
-            assert piece.compilation is not None
-            self._bindings.append(driver.bind(piece.compilation, inputs, outputs))
-            if driver.options.before_execution is not None:
-                self._steps.append(partial(driver.options.before_execution, outputs))
-            self._steps.append(self._bindings[-1].invoke)
-        results = {id(port.operand): buffer for port, buffer in zip(segment.outputs, outputs)}
-        for port, source in segment.copies:
-            value = source.operand.value
-            if value is None:
-                value = results[id(source.operand)] if id(source.operand) in results else self._read(source)
-            outputs.append(self._buffer(port))
-            self._transfer(outputs[-1], value)
+    def _add_segment(self, segment: Segment) -> None:
+        driver = self._compiler.driver
+        # New values of state go to spare arrays first, since the driver and the copies read the old ones.
         written = [*segment.outputs, *(port for port, _ in segment.copies)]
-        self._held.update(zip((port.slot for port in written), outputs))
-        return written
+        spares = {port.slot: self._new(port) for port in written if _is_state(port)}
+        targets = {port.slot: spares[port.slot] if _is_state(port) else self._array(port) for port in written}
 
-    def _read(self, port: Port) -> Array:
-        """The buffer that has a slot's value at this point."""
+        inputs = [self._buffer(port, self._array(port)) for port in segment.inputs]
+        for port, buffer in zip(segment.inputs, inputs):
+            if encoding(port.tensor) != encoding(port.operand):
+                self.actions.append(
+                    converter(buffer, encoding(port.operand), self._array(port), encoding(port.tensor))
+                )
+        outputs = [self._buffer(port, targets[port.slot]) for port in segment.outputs]
+        if segment.computes:
+            self.bindings.append(
+                driver.bind(self._compiler.compile(segment.spec), inputs, outputs, self._pad_to)
+            )
+            if driver.options.before_execution is not None:
+                self.actions.append(partial(driver.options.before_execution, outputs))
+            self.actions.append(self.bindings[-1].invoke)
+
+        results = {
+            id(port): (buffer, encoding(port.operand)) for port, buffer in zip(segment.outputs, outputs)
+        }
+        converted = [
+            (port, port) for port in segment.outputs if encoding(port.tensor) != encoding(port.operand)
+        ]
+        for port, source in (*converted, *segment.copies):
+            values = results.get(id(source)) or (self._array(source), encoding(source.tensor))
+            self.actions.append(converter(targets[port.slot], encoding(port.tensor), *values))
+        for port in filter(_is_state, written):
+            self.actions.append(partial(np.copyto, self._array(port), spares[port.slot]))
+
+    def _array(self, port: Port) -> Array:
+        """Where a slot's value is kept between segments."""
         if port.slot is None:
-            buffer = self._buffer(port)
-            buffer[...] = port.tensor.data
-            return buffer
-        if port.slot not in self._held:
-            buffer = self._held[port.slot] = self._buffer(port)
-            if port.slot in self._state:
-                self._transfer(buffer, self._state[port.slot])
-            else:
-                self.inputs[port.slot] = self._outside(port, buffer, inward=True)
-        return self._held[port.slot]
+            assert port.tensor.data is not None
+            return np.array(port.tensor.data)
+        if isinstance(port.slot, Variable):
+            return self._state[port.slot]
+        if port.slot not in self.arrays:
+            self.arrays[port.slot] = self._new(port)
+        return self.arrays[port.slot]
 
-    def _buffer(self, port: Port) -> Array:
-        given, dtype = self._given.get(port.slot), DTYPES[port.operand.type]
-        if given is not None and given.dtype == dtype:
-            return given.reshape(port.operand.shape)
-        return self._arena.buffer(port.operand.shape, dtype)
+    def _new(self, port: Port) -> Array:
+        return self._arena.buffer(port.tensor.shape, encoding(port.tensor).dtype)
 
-    def _outside(self, port: Port, buffer: Array, *, inward: bool) -> Array:
-        """The array through which the caller sees a buffer."""
-        tensor = port.tensor
-        if buffer.dtype == tensor.dtype:
-            return buffer.reshape(tensor.shape)
-        array = self._given[port.slot] if port.slot in self._given else np.zeros(tensor.shape, tensor.dtype)
-        self._transfer(*((buffer, array) if inward else (array, buffer)))
-        return array
-
-    def _transfer(self, destination: Array, source: Array) -> None:
-        copy = np.copyto if destination.dtype == source.dtype else convert
-        self._steps.append(partial(copy, destination.reshape(-1), source.reshape(-1)))
+    def _buffer(self, port: Port, array: Array) -> Array:
+        """What the driver is given for an array: the array itself, unless its elements are converted."""
+        if encoding(port.tensor) == encoding(port.operand):
+            return array.reshape(port.operand.shape)
+        return self._arena.buffer(port.operand.shape, encoding(port.operand).dtype)
 
 
-def _run(steps: Sequence[Callable[[], object]]) -> None:
-    for step in steps:
-        step()
+def _is_state(port: Port) -> bool:
+    return port.tensor.variable or isinstance(port.slot, Variable)
+
+
+def _run(actions: Sequence[Action]) -> None:
+    for action in actions:
+        action()
 
 
 def _run_timed(
-    steps: Sequence[Callable[[], object]], bindings: Sequence[Binding], timings: MutableSequence[Timing]
+    actions: Sequence[Action], bindings: Sequence[Binding], timings: MutableSequence[Timing]
 ) -> None:
     start = time.perf_counter_ns()
-    _run(steps)
+    _run(actions)
     wall = time.perf_counter_ns() - start
     totals = []
     for kind in (Duration.IN_DRIVER, Duration.ON_HARDWARE):

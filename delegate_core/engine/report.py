@@ -11,6 +11,7 @@ from ..mapping.refusal import Refusal
 
 #: How many of a partition's latest timings are kept.
 TIMINGS_KEPT = 10_000
+_REASONS_SHOWN = 10
 
 
 class NodeReport(NamedTuple):
@@ -22,10 +23,14 @@ class NodeReport(NamedTuple):
     name: str
     partition: int | None
     refusal: Refusal | None
-    #: The operations that it became. A node that is folded away or only renames a value has none.
+    #: The operations that the driver is sent for it. A node that is folded or simplified away has none.
     operations: tuple[str, ...]
     #: It only decodes a constant: a DEQUANTIZE or DENSIFY of weights.
     weights: bool
+    #: The name of the rewrite that maps it together with other nodes, if one does.
+    rewrite: str = ""
+    #: Remarks, such as why a rewrite that matched the node was not used.
+    notes: tuple[str, ...] = ()
 
 
 class Timing(NamedTuple):
@@ -132,6 +137,17 @@ class Report:
     def subgraph(self, index: int) -> SubgraphReport:
         """The report of a subgraph, which is empty if it was not planned."""
         return next((s for s in self.subgraphs if s.index == index), SubgraphReport(index, "", [], []))
+
+    def reasons(self) -> str:
+        """The first few refusals of all subgraphs as indented lines, with repeats grouped."""
+        lines = [
+            f"subgraph {subgraph.index}: {line}" if subgraph.index else line
+            for subgraph in self.subgraphs
+            for line in subgraph.reasons()
+        ]
+        if len(lines) > _REASONS_SHOWN:
+            lines[_REASONS_SHOWN:] = [f"and {len(lines) - _REASONS_SHOWN} more; see the delegate's report"]
+        return "".join(f"\n  {line}" for line in lines)
 
     def to_json(self, counted: int = 0) -> dict[str, Any]:
         """The counts of one subgraph and the refusals of all, as JSON data."""

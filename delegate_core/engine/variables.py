@@ -1,4 +1,4 @@
-"""Decides which resource variables the delegate keeps, and keeps their values.
+"""Decides which resource variables the delegate keeps.
 
 A delegate can't reach TFLite's variables, so it takes every access to a variable, in all subgraphs, or none.
 """
@@ -13,7 +13,7 @@ import numpy as np
 from nnapi_py.spec import Array
 
 from ..graph.model import Subgraph, Tensor
-from ..mapping.fragment import Slot, Variable
+from ..mapping.fragment import Variable
 from ..mapping.mapper import Owned
 from ..mapping.operands import operand_of
 from ..mapping.refusal import Unsupported
@@ -36,11 +36,10 @@ class _Uses:
 class Variables:
     """The resource variables of one model. Either all of them are kept here, or none.
 
-    shared: whether variables that several subgraphs use may be kept. Those can't be handed back, since by
-        the time that one subgraph is refused, another may be delegated.
+    plans_together: whether all the subgraphs that use variables can be planned before any is delegated.
     """
 
-    def __init__(self, subgraphs: Sequence[Subgraph], level: int, *, shared: bool) -> None:
+    def __init__(self, subgraphs: Sequence[Subgraph], level: int, *, plans_together: bool) -> None:
         self._uses: dict[Variable, _Uses] = {}
         self._handles: list[dict[int, Variable]] = []
         self.initialisers = frozenset(
@@ -55,29 +54,25 @@ class Variables:
             self._scan(index, subgraph)
         #: The subgraphs that read or assign a variable, but for initialisers.
         self.users = {index for uses in self._uses.values() for index in uses.subgraphs}
-        #: Whether `hand_back` is still possible once a subgraph has been planned.
-        self.returnable = len(self.users) < 2
-        if not (shared or self.returnable):
-            self.hand_back("several subgraphs use variables, and an option may leave some nodes on the CPU")
+        if len(self.users) > 1 and not plans_together:
+            self.hand_back("several subgraphs use variables, and the interpreter shows only one at a time")
         for variable, uses in self._uses.items():
             self._check(repr(variable.name), uses, level)
-        #: The current value of each kept variable.
-        self.values: dict[Slot, Array] = {
+
+    @property
+    def initial(self) -> dict[Variable, Array]:
+        """The first value of each variable that is kept here."""
+        return {
             variable: np.zeros(uses.values[0].shape, uses.values[0].dtype)
+            if uses.initial is None
+            else uses.initial
             for variable, uses in self._uses.items()
             if uses.values and not self.reason
         }
-        self.reset()
 
     def hand_back(self, reason: str) -> None:
         """Leave every variable to TFLite."""
         self.reason = self.reason or reason
-
-    def reset(self) -> None:
-        """Give every variable its first value again."""
-        for variable, uses in self._uses.items():
-            if variable in self.values:
-                self.values[variable][...] = 0 if uses.initial is None else uses.initial
 
     def owned(self, index: int) -> Owned:
         """What the mappings of a subgraph need to know."""
@@ -137,7 +132,7 @@ class Variables:
         first = uses.values[0]
         if any(value.storage != first.storage for value in uses.values):
             self.hand_back(f"{name} is used with different types, shapes or quantisation")
-        elif not self.returnable and any(-1 in (value.signature or ()) for value in uses.values):
+        elif len(self.users) > 1 and any(-1 in (value.signature or ()) for value in uses.values):
             self.hand_back(f"{name} may change its shape")
         elif first.dtype == "int64":
             self.hand_back(f"{name} is int64")

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from nnapi_py.codes import MAX_COPIED_VALUE_SIZE, Activation, Op, OperandCode, Padding
-from nnapi_py.spec import Array, Extension, Operand, Shape
+from nnapi_py.spec import Array, Extension, ModelSpec, Operand, Operation, Shape
 from nnapi_py.table import Violation
 
 from ..graph.codes import dtype_name
 from ..graph.model import Node, Tensor
 from .carriers import carried
-from .fragment import Port, Slot, Step
+from .conversion import converted_constant
+from .fragment import CONVERT, Port, Slot, Step
 from .operands import operand_of, operand_shape, tensor_of
-from .refusal import Kind, Unsupported
+from .refusal import Kind, Unsupported, or_refuse
 
 if TYPE_CHECKING:
     from .mapper import Mapper
@@ -61,12 +62,12 @@ class Builder:
     tensor of rank 0 or above 4 reaches an operation with other axes: `reshape` it first where axes matter.
     """
 
-    __slots__ = ("calls", "inlined", "level", "mapper", "node", "outputs", "reads", "steps", "writes")
+    __slots__ = ("inlined", "level", "mapper", "node", "outputs", "reads", "steps", "writes")
 
     def __init__(self, mapper: Mapper, node: Node) -> None:
         self.mapper = mapper
         #: The feature level to emit for, from 1 to 8.
-        self.level = mapper.target.level
+        self.level = mapper.target.oldest_level or mapper.target.level
         self.node = node
         #: The node's output tensors, which the mapping's results must match in type, quantisation and size.
         self.outputs: list[Tensor] = []
@@ -75,7 +76,6 @@ class Builder:
         self.steps: list[Step] = []
         self.reads: list[tuple[Slot, Tensor]] = []
         self.writes: list[Port] = []
-        self.calls: list[int] = []
         #: One number: how many nodes of called subgraphs were mapped for this one, in ways that failed too.
         self.inlined = [0]
 
@@ -123,14 +123,15 @@ class Builder:
         except Violation as violation:
             kind = _KIND_OF_FAULT.get(violation.kind.name, Kind.UNSUPPORTED_OPERAND_VALUE)
             raise Unsupported(kind, f"{table.name_of(code)}: {violation.rule}") from None
-        if level > self.level:
+        if level > mapper.target.level:
             raise Unsupported(
                 Kind.UNSUPPORTED_ANDROID_VERSION,
                 f"{table.name_of(code)} needs feature level {level} for these operands, "
-                f"and the target has {self.level}",
+                f"and the target has {mapper.target.level}",
                 f"feature level {level}",
             )
         if refusal := mapper.target.refusal(code, operands, results):
+            mapper.tried.append(refusal)
             raise Unsupported(*refusal)
         tensors: list[Tensor] = []
         for position, result in enumerate(results):
@@ -177,7 +178,8 @@ class Builder:
             return operand
         kind = type(value)
         if kind is Tensor or kind in _SCALARS:
-            operand = operand_of(value, self.level) if kind is Tensor else _scalar(value)
+            target = mapper.target
+            operand = operand_of(value, target.level, target.signed) if kind is Tensor else _scalar(value)
             mapper.operands[id(value)] = operand
             mapper.met.append(value)
             return operand
@@ -219,11 +221,69 @@ class Builder:
             return tensor._replace(shape=shape, data=tensor.data.reshape(shape))
         dimensions = operand_shape(shape)
         if self.operand(tensor).shape != dimensions:
-            tensor = carried(self, lambda x: self._with_dimensions(x, dimensions), tensor)
-        view = tensor._replace(shape=shape)
-        self.mapper.operands[id(view)] = self.operand(tensor)
-        self.mapper.met.append(view)
-        return view
+            tensor = self.first(
+                lambda: carried(self, lambda x: self._with_dimensions(x, dimensions), tensor),
+                lambda: self._converted(tensor, tensor._replace(shape=dimensions)),
+            )
+        return self.view(tensor, shape=shape)
+
+    def view(self, tensor: Tensor, **fields: Any) -> Tensor:
+        """The same value as `tensor`, described with other fields that don't change its operand."""
+        return self._standing_for(self.operand(tensor), tensor._replace(**fields))
+
+    def _standing_for(self, operand: Operand, tensor: Tensor) -> Tensor:
+        self.mapper.operands[id(tensor)] = operand
+        self.mapper.met.append(tensor)
+        return tensor
+
+    def converted(self, x: Tensor, like: Tensor) -> Tensor:
+        """The real values of `x` in the type and quantisation of `like`. Both types must hold them.
+
+        It costs no operation where it cancels a neighbouring node's opposite conversion, or lies at a
+        partition's edge, where the host does it. Elsewhere the driver needs an operation for it. If it has
+        none, the node is mapped again, and this call then refuses.
+        """
+        result = Tensor(like.dtype, x.shape, like.scale, like.zero_point, bounds=x.bounds)
+        if x.data is not None:
+            return or_refuse(converted_constant, x, result)
+        if self.operand(x).storage == self.operand(result).storage:
+            return self._standing_for(self.operand(x), result)
+        return self._converted(x, result)
+
+    def _converted(self, x: Tensor, result: Tensor) -> Tensor:
+        if x.channels is not None:
+            raise Unsupported(Kind.UNSUPPORTED_QUANTIZATION_TYPE, f"{x.name!r} is quantised per channel")
+        step = Step(CONVERT, [self.operand(x)], [self.operand(result)])
+        if refusal := self.mapper.target.refusal(CONVERT, step.inputs, step.outputs):
+            raise Unsupported(*refusal)
+        self.steps.append(step)
+        return result
+
+    def derived(self, weights: Tensor, key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, which works something out from constant `weights`, and is called once for each `key`.
+
+        Every signature and input shape of the model then shares the result.
+        """
+        derived = self.mapper.target.derived
+        return make() if derived is None else derived.get(weights, key, make)
+
+    def takes(self, code: int | Extension, *inputs: Any, like: Tensor | None = None) -> bool:
+        """Whether the device takes this operation. It is asked now, so use a few fixed, small operands.
+
+        It is for choosing a form by what the neighbouring nodes will be able to do. Nothing is emitted.
+        """
+        try:
+            self.op(code, *inputs, like=like)
+        except Unsupported:
+            return False
+        step, ask = self.steps.pop(), self.mapper.target.ask
+        operands, count = [*step.inputs, *step.outputs], len(step.inputs)
+        reads, writes = tuple(range(count)), tuple(range(count, len(operands)))
+        fed = [index for index in reads if operands[index].value is None]
+        spec = ModelSpec(
+            operands, [Operation(code, reads, writes)], fed, [*writes], self.mapper.target.relaxed
+        )
+        return ask is None or ask(spec)
 
     def _with_dimensions(self, x: Tensor, dimensions: Shape) -> Tensor:
         """EXPAND_DIMS takes int32 at lower levels than RESHAPE does."""
@@ -251,12 +311,12 @@ class Builder:
         """The result of the first way that is supported. If none is, the first one's refusal is raised."""
         refusals = []
         for way in ways:
-            marks = len(self.steps), len(self.writes), len(self.calls)
+            marks = len(self.steps), len(self.writes)
             try:
                 return way()
             except Unsupported as refusal:
                 refusals.append(refusal)
-                del self.steps[marks[0] :], self.writes[marks[1] :], self.calls[marks[2] :]
+                del self.steps[marks[0] :], self.writes[marks[1] :]
         raise refusals[0]
 
     def conform(self, result: Tensor, wanted: Tensor) -> Tensor:

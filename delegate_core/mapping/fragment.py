@@ -21,13 +21,17 @@ class Variable(NamedTuple):
 Slot: TypeAlias = "int | Variable | None"
 
 
+#: The code of a step that is no operation of the API: it gives the same values another type, or another
+#: shape. No driver sees one. It cancels against another, or the host does it at a partition's edge.
+CONVERT = Extension("conversion")
+
+
 class Step(NamedTuple):
     """One NNAPI operation. Steps pass values by identity: the same `Operand` object is the same value."""
 
     code: int | Extension
     inputs: Sequence[Operand]
     outputs: Sequence[Operand]
-    #: Only changes a value's representation, so nodes that ask for the same change share one operation.
     shared: bool = False
 
 
@@ -48,8 +52,6 @@ class Fragment(NamedTuple):
     steps: Sequence[Step] = ()
     reads: Sequence[Port] = ()
     writes: Sequence[Port] = ()
-    #: The subgraphs whose work the steps include.
-    calls: Sequence[int] = ()
 
 
 EMPTY = Fragment()

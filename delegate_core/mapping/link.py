@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from itertools import chain
+from typing import NamedTuple
 
 from nnapi_py.codes import Op
 from nnapi_py.spec import SCALAR_TYPES, ModelSpec, Operand, Operation
 
-from .fragment import EMPTY, Fragment, Port, Slot, Step
+from .dataflow import Dataflow, Lowered
+from .fragment import Fragment, Port, Slot
 from .operands import tensor_of
+from .simplify import simplify
+from .target import Target
 
 _CONTROL_FLOW = frozenset({Op.IF, Op.WHILE})
 
@@ -18,17 +22,18 @@ class Segment(NamedTuple):
     """Nodes that compile as one model, and how values enter and leave it.
 
     `inputs` and `outputs` have a port for each input and output of `spec`. A port whose slot is None stands
-    for a constant that is passed as an input, because a model needs at least one.
+    for a constant, which is its tensor's data. A model with no other input is passed one of those.
     """
 
     nodes: tuple[int, ...]
     spec: ModelSpec
     #: The node that each operation comes from.
-    owners: list[int]
-    inputs: list[Port]
-    outputs: list[Port]
-    #: Slots that need no model output, each with the input, output or constant that it is a copy of.
-    copies: list[tuple[Port, Port]]
+    owners: tuple[int, ...]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    #: Ports that need no model output, each with its source: one of `outputs`, or else a constant or a
+    #: slot's value from before the model runs.
+    copies: tuple[tuple[Port, Port], ...]
 
     @property
     def computes(self) -> bool:
@@ -39,119 +44,124 @@ class Segment(NamedTuple):
 class OperandMapping:
     """Numbers values as operands: one for each tensor in each representation, and any generated ones."""
 
-    def __init__(self, relaxed: bool = False) -> None:
-        self.spec = ModelSpec(relaxed=relaxed)
-        self.owners: list[int] = []
-        #: The value that each slot written so far holds.
-        self.written: dict[Slot, Port] = {}
+    def __init__(self, target: Target) -> None:
+        self._flow = Dataflow(target)
+        #: The port and the value of each slot that has been written so far.
+        self.written: dict[Slot, tuple[Port, int]] = {}
         self._nodes: list[int] = []
-        self._numbers: dict[int, int] = {}  # by id of the value
-        self._values: dict[int, Operand] = {}  # for a read of a written slot, by id: the value that it sees
-        self._entries: dict[int, Port] = {}  # values from outside, by id
-        self._entered: dict[Slot, Operand] = {}
-        self._shared: dict[Any, Sequence[Operand]] = {}  # the results of each shared step
-        self._fragments: list[Fragment] = []  # keeps every id its own
+        self._numbers: dict[int, int] = {}  # by the id of an operand, which its fragment keeps alive
+        self._entered: dict[Slot, int] = {}
 
     def add(self, node: int, fragment: Fragment) -> None:
         """Append a node's operations."""
         self._nodes.append(node)
-        if fragment is EMPTY:
-            return
-        self._fragments.append(fragment)
-        steps, reads, writes, _ = fragment
-        written, values = self.written, self._values
-        for port in reads:
-            slot, _, operand = port
-            if slot in written:
-                values[id(operand)] = written[slot].operand
-            else:
-                value = values[id(operand)] = self._entered.setdefault(slot, operand)
-                self._entries.setdefault(id(value), port)
-        for step in steps:
-            self._emit(node, step)
-        for port in writes:
-            seen = values.get(id(port.operand))
-            written[port.slot] = port if seen is None else port._replace(operand=seen)
+        flow = self._flow
+        for port in fragment.reads:
+            if port.slot in self.written:
+                value = self.written[port.slot][1]
+            elif (value := self._entered.get(port.slot, -1)) < 0:
+                value = self._entered[port.slot] = flow.add_value(port.operand)
+                flow.entries[value] = port
+            self._numbers[id(port.operand)] = value
+        for step in fragment.steps:
+            flow.operations.append(
+                Lowered(step.code, self.numbers(step.inputs), self.numbers(step.outputs), node)
+            )
+        for port in fragment.writes:
+            self.written[port.slot] = port, self.numbers([port.operand])[0]
 
-    def numbers(self, values: Iterable[Operand]) -> tuple[int, ...]:
-        """The operands' indexes in the model. A run-time value from outside becomes a model input."""
-        seen, numbers, operands = self._values, self._numbers, self.spec.operands
-        found = []
-        for value in values:
-            key = id(value)
-            if key in seen:
-                value = seen[key]
-                key = id(value)
-            number = numbers.get(key)
+    def numbers(self, operands: Iterable[Operand]) -> tuple[int, ...]:
+        """The number of each operand's value. One that has not been met is numbered now."""
+        known, values, found = self._numbers, self._flow.values, []
+        for operand in operands:
+            number = known.get(id(operand))
             if number is None:
-                number = numbers[key] = len(operands)
-                operands.append(value)
-                if value.value is None:
-                    self.spec.inputs.append(number)
+                number = known[id(operand)] = len(values)
+                values.append(operand)
             found.append(number)
         return tuple(found)
 
-    def _emit(self, node: int, step: Step) -> None:
-        code, given, results, shared = step
-        numbers, operands = self._numbers, self.spec.operands
-        if shared:
-            key = code, self.numbers(given[:1]), results[0].storage
-            first = self._shared.setdefault(key, results)
-            if first is not results:
-                for value, same in zip(results, first):
-                    numbers[id(value)] = numbers[id(same)]
-                return
-        inputs, outputs = self.numbers(given), []
-        for value in results:
-            numbers[id(value)] = number = len(operands)
-            outputs.append(number)
-            operands.append(value)
-        self.spec.operations.append(Operation(code, inputs, tuple(outputs)))
-        self.owners.append(node)
-
     def finish(self, wanted: Iterable[Slot], *, called: bool = False) -> Segment:
-        """The segment that leaves the values of the `wanted` slots, which must have been written.
+        """The simplified segment that leaves the values of the `wanted` slots, which must have been written.
 
-        called: whether it is a model for IF or WHILE.
+        called: it is a model for IF or WHILE. Each slot that was read is then an input, in order, and each
+            that is wanted is an output of its own.
         """
-        spec = self.spec
-        inputs = [self._entries[id(spec.operands[index])] for index in spec.inputs]
+        flow = self._flow
+        flow.results = [self.written[slot] for slot in wanted]
+        simplify(flow, at_edges=not called)
+        self._copy_unfit_results(called)
+
         outputs: dict[int, Port] = {}
         copies = []
-        for slot in wanted:
-            port = self.written[slot]
-            value = port.operand
-            if value.value is not None or id(value) in self._entries:
-                copies.append((port, self._entries.get(id(value), port)))
-            elif (first := outputs.setdefault(self._numbers[id(value)], port)) is not port:
-                copies.append((port, first))
-        spec.outputs = list(outputs)
-        self._copy_read_outputs(called)
+        for port, value in flow.results:
+            port = port._replace(operand=flow.values[value])
+            if port.operand.value is not None:
+                copies.append((port, _constant_port(port.operand)))
+            elif value in flow.entries:
+                copies.append((port, flow.entries[value]))
+            elif outputs.setdefault(value, port) is not port:
+                copies.append((port, outputs[value]))
+
+        used = set(chain.from_iterable(operation.inputs + operation.outputs for operation in flow.operations))
+        inputs = {value: port for value, port in flow.entries.items() if called or value in used}
         if outputs and not inputs:
-            inputs = [self._constant_as_input()]
-        return Segment(tuple(self._nodes), spec, self.owners, inputs, list(outputs.values()), copies)
+            inputs = self._constant_as_input(used)
+        spec = self._spec(sorted(used.union(inputs)), inputs, outputs)
+        owners = tuple(operation.node for operation in flow.operations)
+        return Segment(
+            tuple(self._nodes), spec, owners, (*inputs.values(),), (*outputs.values(),), (*copies,)
+        )
 
-    def _copy_read_outputs(self, called: bool) -> None:
-        """Android aborts if a later step reads a called model's output, or one that IF or WHILE writes."""
-        spec = self.spec
-        writers = {
-            index: owner
-            for (code, _, outputs), owner in zip(spec.operations, self.owners)
-            if called or code in _CONTROL_FLOW
-            for index in outputs
-        }
-        read = {index for operation in spec.operations for index in operation.inputs} if writers else ()
-        for position, index in enumerate(spec.outputs):
-            if index in writers and index in read:
-                spec.outputs[position] = len(spec.operands)
-                spec.operations.append(Operation(Op.CAST, (index,), (len(spec.operands),)))
-                spec.operands.append(spec.operands[index])
-                self.owners.append(writers[index])
+    def _spec(self, used: list[int], inputs: Iterable[int], outputs: Iterable[int]) -> ModelSpec:
+        """The model, with only the `used` values as its operands."""
+        flow = self._flow
+        index = {value: position for position, value in enumerate(used)}.__getitem__
+        return ModelSpec(
+            flow.operands(used),
+            [
+                Operation(step.code, (*map(index, step.inputs),), (*map(index, step.outputs),))
+                for step in flow.operations
+            ],
+            [*map(index, inputs)],
+            [*map(index, outputs)],
+            flow.target.relaxed,
+        )
 
-    def _constant_as_input(self) -> Port:
-        operands = self.spec.operands
-        index = next(i for i, o in enumerate(operands) if o.type not in SCALAR_TYPES and not o.channels)
-        constant = operands[index]
-        operands[index] = constant._replace(value=None)
-        self.spec.inputs.append(index)
-        return Port(None, tensor_of(constant)._replace(data=constant.value), operands[index])
+    def _copy_unfit_results(self, called: bool) -> None:
+        """Copy with a CAST each result that can't be a model's output as it is.
+
+        Android aborts if a later operation reads a called model's output, or one that IF or WHILE writes.
+        Each output of a called model must also be written by an operation, and be listed once.
+        """
+        flow = self._flow
+        steps = [step for step in flow.operations if called or step.code in _CONTROL_FLOW]
+        if not (steps or called):
+            return
+        readers, writers = (
+            flow.count_readers(),
+            {value: step.node for step in steps for value in step.outputs},
+        )
+        for position, (port, value) in enumerate(flow.results):
+            if readers[value] > 1 if value in writers else called:
+                copy = flow.add_value(flow.values[value]._replace(value=None))
+                flow.operations.append(
+                    Lowered(Op.CAST, (value,), (copy,), writers.get(value, self._nodes[-1]))
+                )
+                flow.results[position] = port, copy
+
+    def _constant_as_input(self, used: Iterable[int]) -> dict[int, Port]:
+        values = self._flow.values
+        number = min(
+            number
+            for number in used
+            if values[number].value is not None
+            and not (values[number].type in SCALAR_TYPES or values[number].channels)
+        )
+        port = _constant_port(values[number])
+        values[number] = port.operand
+        return {number: port}
+
+
+def _constant_port(constant: Operand) -> Port:
+    return Port(None, tensor_of(constant)._replace(data=constant.value), constant._replace(value=None))

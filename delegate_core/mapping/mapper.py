@@ -13,8 +13,9 @@ from ..graph.model import ABSENT, Node, Subgraph, Tensor
 from .builder import Builder
 from .fragment import Fragment, Port, Variable
 from .node_options import options_for
-from .refusal import Kind, Unsupported
-from .registry import Mapping, Mappings, Rewrite
+from .patterns import Match
+from .refusal import Kind, Refusal, Unsupported
+from .registry import Mapping, Mappings
 from .target import Target
 
 #: NNAPI stands in for these with a type that computes differently, unless they are quantised.
@@ -59,30 +60,33 @@ class Mapper:
         self.checked: set[int] = set()
         #: int64 tensors whose values are known to fit in int32, because a mapped node computes them.
         self.narrow: set[int] = set()
-        self._candidates: dict[tuple[str, bool], list[Mapping]] = {}
+        #: The refusals by the device that the latest node's forms ran into.
+        self.tried: list[Refusal] = []
+        self._candidates: dict[str, list[Mapping]] = {}
         #: The keyword arguments for each mapping and options met so far. Like nodes share one options object.
         self._keywords: dict[tuple[int, int, str, bytes | None], dict[str, Any]] = {}
 
-    def map(self, node: Node, *, common: bool = False) -> Fragment:
-        """The node's fragment. With `common`, a backend's own mapping is passed over."""
+    def map(self, node: Node) -> Fragment:
+        """The node's fragment."""
         builder = Builder(self, node)
-        inputs: list[Tensor | None] = []
-        for index in node.inputs:
-            inputs.append(None if index == ABSENT else builder.tensor(index))
-        return self._finish(builder, self.apply(builder, inputs, common=common))
+        inputs = [None if index == ABSENT else builder.tensor(index) for index in node.inputs]
+        return self._finish(builder, self.apply(builder, inputs))
 
-    def map_chain(self, rewrite: Rewrite, nodes: Sequence[Node]) -> Fragment:
-        """One fragment for a chain of nodes."""
-        builder = Builder(self, nodes[-1])
-        return self._finish(builder, _as_list(rewrite.function(builder, *nodes)))
+    def map_match(self, match: Match, last: Node) -> Fragment:
+        """One fragment for the nodes that a rewrite matches, of which `last` has the results."""
+        builder = Builder(self, last)
+        results = _as_list(match.emit(builder))
+        for _, tensor in builder.reads:
+            if not tensor.scale and tensor.dtype in _PLAIN_INTEGERS:
+                raise Unsupported(Kind.UNSUPPORTED_INPUT_TYPE, f"{tensor.name!r} is plain {tensor.dtype}")
+        return self._finish(builder, results)
 
-    def apply(self, builder: Builder, inputs: list[Tensor | None], *, common: bool = False) -> list[Tensor]:
+    def apply(self, builder: Builder, inputs: list[Tensor | None]) -> list[Tensor]:
         """Emit `builder.node` on the given inputs, and return its outputs."""
         op = builder.node.op
-        candidates = self._candidates.get((op, common))
+        candidates = self._candidates.get(op)
         if candidates is None:
-            backend = None if common else self.target.backend
-            candidates = self._candidates[op, common] = self.mappings.find(op, backend)
+            candidates = self._candidates[op] = self.mappings.find(op, self.target.backend)
         if len(candidates) == 1:
             return self._call(candidates[0], builder, inputs)
         if not candidates:
@@ -162,7 +166,7 @@ class Mapper:
         for slot, tensor in builder.reads:
             if operand := self.operands.get(id(tensor)):
                 reads.append(Port(slot, tensor, operand))
-        return Fragment(builder.steps, reads, builder.writes, builder.calls)
+        return Fragment(builder.steps, reads, builder.writes)
 
 
 def _as_list(results: Tensor | Sequence[Tensor] | None) -> list[Tensor]:

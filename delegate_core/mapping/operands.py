@@ -105,16 +105,6 @@ def tensor_of(operand: Operand) -> Tensor:
     return Tensor(dtype_name(DTYPES[operand.type]), operand.shape, operand.scale, operand.zero_point)
 
 
-def convert(destination: Array, source: Array) -> None:
-    """Copy between a tensor's elements and its operand's, in either direction, where their types differ."""
-    if source.itemsize == 1:
-        np.bitwise_xor(source.view(np.uint8), np.uint8(128), out=destination.view(np.uint8))
-    elif source.itemsize > destination.itemsize and not _fits_int32(source):
-        raise OverflowError(f"an int64 index between {source.min()} and {source.max()} is out of range")
-    else:
-        np.copyto(destination, source, casting="unsafe")
-
-
 def _fits_int32(values: Array) -> bool:
     return values.item(values.argmin()) >= -(2**31) and values.item(values.argmax()) < 2**31
 

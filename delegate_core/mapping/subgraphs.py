@@ -10,7 +10,7 @@ from nnapi_py.spec import Operand
 from ..graph.model import ABSENT, Node, Subgraph, Tensor
 from ..rewrites import resolve_call
 from .builder import Builder
-from .fragment import Fragment, Port, Step
+from .fragment import CONVERT, Fragment, Port
 from .link import OperandMapping
 from .mapper import Mapper
 from .refusal import Kind, Unsupported, or_refuse
@@ -46,7 +46,7 @@ def inline(b: Builder, index: int, inputs: Sequence[Tensor]) -> list[Tensor]:
         resolve_call, subgraph, inputs, parent.subgraphs, parent.mappings.shape_rules
     )
     mapper = Mapper(parent.mappings, parent.target, tensors, parent.subgraphs)
-    mapper.operands, mapper.met = parent.operands, parent.met
+    mapper.operands, mapper.met, mapper.tried = parent.operands, parent.met, parent.tried
     mapper.narrow.update(range(len(tensors)))  # each run-time value is a checked input, or a mapped result
     values = {
         i: b.conform(x, tensors[i]) for i, x in zip(subgraph.inputs, inputs) if x.data is None and x.size
@@ -70,14 +70,12 @@ def inline(b: Builder, index: int, inputs: Sequence[Tensor]) -> list[Tensor]:
         except Unsupported as refusal:
             where = f"node {position} ({node.op}) of subgraph {index}"
             raise Unsupported(refusal.kind, f"{where}: {refusal.reason}", refusal.hint) from None
-    if index not in b.calls:
-        b.calls.append(index)
     return [value(i) for i in subgraph.outputs]
 
 
 def _nested(b: Builder, mapper: Mapper, node: Node) -> Builder:
     inner = Builder(mapper, node)
-    inner.calls, inner.inlined = b.calls, b.inlined
+    inner.inlined = b.inlined
     return inner
 
 
@@ -96,21 +94,14 @@ def as_model(
     inner = _nested(b, b.mapper, b.node)
     arguments = [x._replace(data=None) if position in passed else x for position, x in enumerate(inputs)]
     values = inline(inner, index, arguments)
-    outputs: list[Tensor] = []
-    for result in values if results is None else [values[position] for position in results]:
-        # Each output of a model is written by an operation, and is listed once.
-        operand = inner.operand(result)
-        fresh = _written(inner.steps, operand) and all(operand is not inner.operand(y) for y in outputs)
-        outputs.append(result if fresh else inner.copy(result))
-
+    outputs = values if results is None else [values[position] for position in results]
     reads = [Port(slot, arguments[slot], inner.operand(arguments[slot])) for slot in passed]
     writes = [Port(slot, tensor, inner.operand(tensor)) for slot, tensor in enumerate(outputs, len(inputs))]
-    model = OperandMapping(b.mapper.target.relaxed)
-    model.add(index, Fragment(reads=reads))
-    model.numbers(port.operand for port in reads)  # all are inputs, in order, even if nothing reads them
-    model.add(index, Fragment(inner.steps, writes=writes))
-    return Operand(OperandCode.MODEL, value=model.finish([port.slot for port in writes], called=True).spec)
-
-
-def _written(steps: Sequence[Step], value: Operand) -> bool:
-    return any(output is value and not step.shared for step in steps for output in step.outputs)
+    model = OperandMapping(b.mapper.target)
+    model.add(index, Fragment(inner.steps, reads, writes))
+    spec = model.finish([port.slot for port in writes], called=True).spec
+    if any(operation.code is CONVERT for operation in spec.operations):
+        raise Unsupported(
+            Kind.UNSUPPORTED_BY_DEVICE, f"subgraph {index} needs a conversion that the device lacks"
+        )
+    return Operand(OperandCode.MODEL, value=spec)

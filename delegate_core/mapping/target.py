@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,6 +14,7 @@ from nnapi_py.spec import SCALAR_TYPES, Extension, ModelSpec, Operand
 if TYPE_CHECKING:
     from nnapi_py.table import OperationTable
 
+    from .derived import Derived
     from .refusal import Refusal
 
 
@@ -27,14 +28,26 @@ class Target(NamedTuple):
     relaxed: bool = False
     #: Whether Android's own CPU kernels may run the operations, so that their known faults matter.
     android_cpu: bool = False
+    #: Whether int8 is sent as it is, where the level allows that, and not as uint8.
+    signed: bool = True
+    #: The lowest level of several devices. Mappings avoid what means something else at that level.
+    oldest_level: int | None = None
     #: The operations that the device has refused so far, by `operation_key`. It grows while planning.
     refused: Mapping[Hashable, Refusal] = MappingProxyType({})
+    #: What the node in hand must do without: operations by `operation_key`, or all of a kind by name.
+    avoided: Mapping[Hashable, Refusal] = MappingProxyType({})
+    #: Asks the device whether it takes the one operation of a model. None if there is no device to ask.
+    ask: Callable[[ModelSpec], bool] | None = None
+    derived: Derived | None = None
 
     def refusal(
         self, code: int | Extension, inputs: Sequence[Operand], outputs: Sequence[Operand]
     ) -> Refusal | None:
-        """Why the device refuses this operation, if it is known to."""
-        return self.refused.get(operation_key(code, inputs, outputs)) if self.refused else None
+        """Why this operation can't be used, if the device is known to refuse it or it is to be avoided."""
+        if not (self.refused or self.avoided):
+            return None
+        key = operation_key(code, inputs, outputs)
+        return self.refused.get(key) or self.avoided.get(key) or self.avoided.get(self.table.name_of(code))
 
 
 def operation_key(code: int | Extension, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> Hashable:
@@ -42,14 +55,16 @@ def operation_key(code: int | Extension, inputs: Sequence[Operand], outputs: Seq
     return code, *map(_operand_key, inputs), *map(_operand_key, outputs)
 
 
+def operation_keys(spec: ModelSpec) -> list[Hashable]:
+    """The `operation_key` of each of a model's operations."""
+    keys = [*map(_operand_key, spec.operands)]
+    return [(code, *(keys[i] for i in inputs + outputs)) for code, inputs, outputs in spec.operations]
+
+
 def _operand_key(operand: Operand) -> Hashable:
     value = operand.value
     if isinstance(value, ModelSpec):
-        operands = value.operands
-        return tuple(
-            operation_key(code, [operands[i] for i in inputs], [operands[i] for i in outputs])
-            for code, inputs, outputs in value.operations
-        )
+        return tuple(operation_keys(value))
     if operand.type in SCALAR_TYPES:
         return operand.type, value
     if isinstance(value, np.ndarray):

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..agreement import FP16, TIGHT, Runs, Tolerance, run_interpreter
-from ..engine.delegates import DriverDelegate, NeuronDelegate, NnapiDelegate, NothingDelegatedWarning
+from ..engine.delegates import DriverDelegate, NeuronDelegate, NnapiDelegate
+from ..engine.errors import NothingDelegatedWarning
 from ..engine.report import Report
 from ..engine.session import Session
 from ..graph import write

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import graphlib
 from collections import Counter
 from collections.abc import Iterator
@@ -15,8 +14,6 @@ from nnapi_py.codes import Op
 from nnapi_py.spec import ModelSpec
 
 from ..engine.delegates import DriverDelegate
-from ..engine.driver import Offer
-from ..engine.options import NO_DRIVER
 from ..engine.report import Report
 from ..graph import Graph, difference, read, write
 from ..mapping.link import Segment
@@ -24,7 +21,7 @@ from ..mapping.refusal import Kind
 from ..mapping.registry import Mappings
 from ..runtimes import make_interpreter
 from .case import Case
-from .delegated import BACKENDS, check_agreement, open_delegate
+from .delegated import check_agreement, open_delegate
 from .expected import CannotRun
 from .searching import CheckFailed, Folder, search
 from .strategies import graphs
@@ -39,16 +36,7 @@ def _require(holds: object, problem: str) -> None:
 
 def _segments(graph: Graph, delegate: DriverDelegate) -> list[Segment]:
     """The NNAPI model of each partition of the primary subgraph."""
-    return [compiler.segment for compiler in delegate.deploy(write(graph)).select(0).partitions.values()]
-
-
-def _variant(delegate: DriverDelegate, **changes: Any) -> DriverDelegate:
-    """Another delegate on the same driver, with some options changed."""
-    options = {
-        field.name: getattr(delegate.options, field.name) for field in dataclasses.fields(delegate.options)
-    }
-    driver = delegate.runtime or NO_DRIVER
-    return BACKENDS[delegate.report.backend](**options | {"driver": driver} | changes)
+    return [segment for partition in delegate.plan(write(graph)).partitions for segment in partition.segments]
 
 
 def _contents(spec: ModelSpec) -> tuple[Any, ...]:
@@ -71,7 +59,7 @@ def check_refusals(case: Case, delegate: DriverDelegate) -> None:
         _require(explained, f"node {node.index} ({node.op}) is refused with no kind or no reason")
     tried = [node.index for node in refused if node.refusal and node.refusal.kind < Kind.SKIPPED]
     if tried:
-        with _variant(delegate, skip_nodes={*delegate.options.skip_nodes, *tried}) as skipping:
+        with delegate.replace(skip_nodes={*delegate.options.skip_nodes, *tried}) as skipping:
             found = difference(_models(case.graph, delegate), _models(case.graph, skipping))
         _require(found is None, f"refusing nodes {tried} leaves something behind: partition {found}")
 
@@ -103,10 +91,9 @@ def _representations(segment: Segment) -> Iterator[tuple[Any, ...]]:
 
 def check_feature_level(case: Case, delegate: DriverDelegate) -> None:
     """Nothing above the target feature level is emitted."""
-    planner = delegate.deploy(write(case.graph)).select(0)
-    target = planner.driver.target
-    for compiler in planner.partitions.values():
-        level = target.table.feature_level(compiler.segment.spec) if compiler.segment.computes else 1
+    target = delegate._driver.target
+    for spec in delegate.plan(write(case.graph)).specs():
+        level = target.table.feature_level(spec)
         _require(
             level <= target.level, f"a partition needs feature level {level}; the target has {target.level}"
         )
@@ -157,9 +144,9 @@ def check_round_trip(case: Case, delegate: DriverDelegate | None = None) -> None
 
 def cache_keys(graph: Graph, delegate: DriverDelegate) -> list[bytes]:
     """The key under which each partition of the primary subgraph is cached."""
-    planner = delegate.deploy(write(graph)).select(0)
-    segments = [compiler.segment for compiler in planner.partitions.values()]
-    return [Offer(planner.driver, segment.spec, ()).key for segment in segments if segment.computes]
+    return [
+        delegate._driver.cache_key(segment.spec) for segment in _segments(graph, delegate) if segment.computes
+    ]
 
 
 def check_cache_key(case: Case, delegate: DriverDelegate) -> None:
@@ -170,7 +157,7 @@ def check_cache_key(case: Case, delegate: DriverDelegate) -> None:
         if cache_keys(graph, delegate) == keys:  # which is right only if the driver would see no change
             _require(difference(_models(graph, delegate), models) is None, f"the cache key ignores {change}")
     for changes in (*_OTHER_OPTIONS, {"model_token": f"{delegate.options.model_token}+"}):
-        with _variant(delegate, **changes) as other:
+        with delegate.replace(**changes) as other:
             if any(getattr(delegate.options, name) != value for name, value in changes.items()):
                 _require(
                     set(cache_keys(case.graph, other)).isdisjoint(keys), f"the cache key ignores {changes}"

@@ -109,7 +109,7 @@ def bench(
     workload = model if isinstance(model, Workload) else Workload(Entry(model, signature, shapes), inputs)
     entry, delegate, plan = workload.entry, delegate or NnapiDelegate(), Schedule(**schedule)
     # A dry plan loads our own modules, which would otherwise count against the cold start.
-    delegate.replace(driver=NO_DRIVER, cache_dir=None).plan(entry.file, {entry.index: entry.shapes}).close()
+    delegate.replace(driver=NO_DRIVER, cache_dir=None).plan(entry.file, {entry.index: entry.shapes})
     parent = delegate.options.cache_dir and os.path.expanduser(delegate.options.cache_dir)
     if parent:
         os.makedirs(parent, exist_ok=True)

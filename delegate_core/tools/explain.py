@@ -90,9 +90,7 @@ def explain(
     if not isinstance(delegate, DriverDelegate):
         with entry.session(delegate) as session:
             return Explanation(entry, session.report)
-    deployment = delegate.plan(entry.file, {entry.index: entry.shapes})
-    deployment.close()
-    return Explanation(entry, deployment.report)
+    return Explanation(entry, delegate.plan(entry.file, {entry.index: entry.shapes}).report)
 
 
 def _subgraph_json(report: SubgraphReport, subgraph: Subgraph) -> dict[str, Any]:

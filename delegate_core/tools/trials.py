@@ -13,7 +13,8 @@ from nnapi_py.spec import Array
 
 from ..agreement import Runs
 from ..engine.any_delegate import InterpreterSession, open_session
-from ..engine.delegates import DriverDelegate, NothingDelegatedWarning
+from ..engine.delegates import DriverDelegate
+from ..engine.errors import NothingDelegatedWarning
 from ..engine.report import Report
 from ..engine.session import Session
 from ..framework import SimpleDelegate

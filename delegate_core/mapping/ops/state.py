@@ -46,4 +46,3 @@ def assign_variable(b: Builder, handle: Tensor, x: Tensor) -> None:
 def call_once(b: Builder, *, init_subgraph_index: int) -> None:
     if init_subgraph_index not in b.mapper.state.initialisers:
         raise Unsupported(Kind.NEEDED_ON_CPU, "it initialises state that TFLite keeps")
-    b.calls.append(init_subgraph_index)

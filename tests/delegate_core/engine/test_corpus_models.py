@@ -35,8 +35,6 @@ def test_model_agrees_with_the_cpu(name):
         assert report.delegated or path.stem in NOTHING
         if path.stem in WHOLE:
             assert partitions(report) == [tuple(range(len(report.nodes)))]
-        if path.stem == "ssd_mobilenet_v1_uint8":
-            assert [node.op for node in report.subgraphs[0].refused] == ["TFLite_Detection_PostProcess"]
         if path.stem in WHOLE or kind is NnapiDelegate:
             assert partitions(report_of(kind(driver="stub"), in_session)) == partitions(report)
     for level in (1, 2, 3, 4):

@@ -53,14 +53,20 @@ def test_shape_arithmetic_is_folded_again_in_every_partition(kernels):
 
 
 @both_kernel_sets
-def test_a_refusal_after_a_resize_names_the_node_and_shape(kernels):
+def test_a_refusal_after_a_resize_costs_only_its_node_at_that_shape(kernels):
+    b = GraphBuilder()
+    x = b.input((1, 4), signature=(-1, 4))
+    total = b.op("SUM", b.op("NEG", x), [0], shape=(4,))
+    model = b.write(b.op("MUL", total, total))
     with stub_driver.use_profile(Profile("small", devices=[Device(max_tensor_bytes=64)])):
-        interpreter = ready(chain("ADD"), NnapiDelegate(driver="stub"), kernels=kernels)
-        with pytest.raises(
-            RuntimeError, match=r"node 0 \(ADD\) .* shapes \[9, 4\], \[4\]: stub-npu does not"
-        ):
-            run(interpreter, batch(9))
-        np.testing.assert_array_equal(run(interpreter, batch(2)), batch(2) + 3)
+        delegate = NnapiDelegate(driver="stub")
+        interpreter = ready(model, delegate, kernels=kernels)
+        for size, expected in [(9, [(2,)]), (2, [(0, 1, 2)])]:
+            np.testing.assert_array_equal(run(interpreter, batch(size)), batch(size).sum(0) ** 2)
+            assert partitions(delegate.report) == expected
+        strict = ready(model, delegate.replace(require_full_delegation=True), kernels=kernels)
+        with pytest.raises(RuntimeError, match=r"node 0 \(NEG\) .* shapes \[9, 4\]: stub-npu does not"):
+            run(strict, batch(9))
 
 
 @both_backends
@@ -100,14 +106,6 @@ def test_bound_memory_is_used_in_place(kind):
     np.testing.assert_array_equal(result, 2 * X + 3)
     delegate.bind(0, None)
     np.testing.assert_array_equal(run(interpreter, X), X + 3)
-
-
-@pytest.mark.parametrize("count", [2**18 - 1024, 2**18 - 1023, 2**19 - 2048, 600_011])
-def test_large_tensors_are_copied_whole(count):
-    b, delegate = GraphBuilder(), NnapiDelegate(driver="stub")
-    x = np.arange(count, dtype=np.float32)
-    np.testing.assert_array_equal(run(ready(b.write(b.op("NEG", b.input(x.shape))), delegate), x), -x)
-    assert delegate.report.fully_delegated
 
 
 @pytest.fixture

@@ -132,12 +132,17 @@ def test_variables_stay_with_tflite_if_a_later_signature_needs_that():
 
 
 @pytest.mark.filterwarnings("ignore:.*took no node")
-def test_a_session_warns_when_a_resize_costs_it_its_variables():
-    with Session(accumulator(), NnapiDelegate(driver="stub")) as session:
+@pytest.mark.parametrize("skip", [(), ("MUL",), ("ADD",), ("ASSIGN_VARIABLE",)])
+def test_a_variable_that_grows_after_a_resize_keeps_its_value(skip):
+    with Session(accumulator(), NnapiDelegate(driver="stub", skip_ops=skip)) as session:
+        assert session.report.delegated
         session.run(X)
-        with pytest.warns(RuntimeWarning, match="first values"):
-            session.resize({0: (2, 4)})  # the variable grows, so it goes back to TFLite
-        np.testing.assert_array_equal(session.run(X.repeat(2, 0))[0], 10 + X.repeat(2, 0))
+        session.resize({0: (2, 4)})
+        for count in (2, 3):
+            np.testing.assert_array_equal(session.run(X.repeat(2, 0))[0], 10 + count * X.repeat(2, 0))
+        session.reset_state()
+        session.resize({0: (1, 4)})
+        np.testing.assert_array_equal(session.run(X)[0], 10 + X)
 
 
 def test_an_input_that_is_a_variable_tensor_can_be_resized():

@@ -121,6 +121,6 @@ def output_of_a_branch_is_read():
 @pytest.mark.parametrize("make", [output_is_read, output_of_a_branch_is_read])
 def test_no_output_is_read_where_android_would_abort(make):
     stub_driver.clear_history()
-    assert delegated(make()) == ("IF",)
+    assert delegated(make())[0] == "IF"
     for spec in stub_driver.received_models():
         assert set(spec.outputs).isdisjoint(i for operation in spec.operations for i in operation.inputs)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from delegate_core import NnapiDelegate
-from delegate_core.graph import GraphBuilder
+from delegate_core.graph import GraphBuilder, ModelFile
 from delegate_core.mapping.refusal import Kind
 from support.lowerings import operations, refusal
 
@@ -63,9 +63,9 @@ def test_weights_reach_the_driver_uncopied(op, hybrid):
     options = {"keep_num_dims": True} if op == "FULLY_CONNECTED" else {}
     model = b.write(b.op(op, b.input((2, 3, 64)), weights, **options))
     with NnapiDelegate(driver="stub") as delegate:
-        (compiler,) = delegate.deploy(model).select(0).partitions.values()
-        (sent,) = (o.value for o in compiler.segment.spec.operands if np.size(o.value) == 64 * 64)
-    assert np.shares_memory(sent, np.frombuffer(model, np.uint8))
+        (spec,) = delegate.plan(file := ModelFile(model)).specs()
+        (sent,) = (o.value for o in spec.operands if np.size(o.value) == 64 * 64)
+    assert np.shares_memory(sent, np.frombuffer(file.data, np.uint8))
 
 
 @pytest.mark.parametrize(("padding", "size"), [("SAME", 8), ("VALID", 10)])

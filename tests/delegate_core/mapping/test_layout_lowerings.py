@@ -15,7 +15,7 @@ EXTREMES = np.int32([[-(2**31), 2**31 - 1, -1], [2**24 + 1, -(2**16), 2**16 - 1]
 def test_relu_then_a_reshape_to_rank_5(backend):
     b = GraphBuilder()
     y = b.op("RESHAPE", b.op("RELU", b.input((1, 16))), [1, 2, 2, 2, 2], shape=(1, 2, 2, 2, 2))
-    assert operations(b, y, backend=backend) == ("RESHAPE",)
+    assert operations(b, y, backend=backend) == ()  # the host sees the same bytes in the new shape
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_int32_keeps_every_bit_through_float_operations(level):
     b = GraphBuilder()
     x = b.op("CONCATENATION", b.input((2, 3), "int32"), EXTREMES[::-1], shape=(4, 3))
     y = b.op("RESHAPE", b.op("TRANSPOSE", x, [1, 0], shape=(3, 4)), [12], shape=(12,))
-    assert "RESHAPE" in operations(b, y, EXTREMES, level=level)
+    assert operations(b, b.op("MAXIMUM", y, y), EXTREMES, level=level) == ("MAXIMUM",)
 
 
 def test_int32_does_not_pass_through_float16():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import stub_driver
 from delegate_core import Mappings, NnapiDelegate, Unsupported, testing
-from delegate_core.engine.driver import Offer
+from delegate_core.engine.driver import Driver
 from delegate_core.graph import GraphBuilder, write
 from delegate_core.mapping.link import OperandMapping
 from delegate_core.mapping.refusal import Kind
@@ -95,7 +95,7 @@ def test_a_second_operand_for_a_tensor_is_noticed():
 
 def test_an_operation_above_the_level_is_noticed():
     def reckless(b, x, y):
-        b.level = 8
+        b.mapper.target = b.mapper.target._replace(level=8)
         return b.op(Op.MAXIMUM, x, y)
 
     with pytest.raises(CheckFailed, match="needs feature level 3"):
@@ -106,8 +106,9 @@ def test_an_operand_that_is_written_twice_is_noticed(monkeypatch):
     finish = OperandMapping.finish
 
     def repeating(self, wanted):
-        self.spec.operations += self.spec.operations[:1]
-        return finish(self, wanted)
+        segment = finish(self, wanted)
+        segment.spec.operations += segment.spec.operations[:1]
+        return segment
 
     monkeypatch.setattr(OperandMapping, "finish", repeating)
     with pytest.raises(CheckFailed, match="2 times"):
@@ -115,13 +116,13 @@ def test_an_operand_that_is_written_twice_is_noticed(monkeypatch):
 
 
 def test_an_ignored_partition_limit_is_noticed(monkeypatch):
-    monkeypatch.setattr("delegate_core.engine.planner.Planner._limit", lambda self: False)
+    monkeypatch.setattr("delegate_core.engine.negotiation.Negotiation._drop_unwanted", lambda self: False)
     with pytest.raises(CheckFailed, match="2 partitions, and the limit is 1"):
         testing.check_partitions(chain(), NnapiDelegate(driver="stub", max_delegated_partitions=1))
 
 
 def test_a_cache_key_that_ignores_weights_is_noticed(monkeypatch):
-    monkeypatch.setattr(Offer, "key", property(lambda self: repr(self.spec.operations).encode()))
+    monkeypatch.setattr(Driver, "cache_key", lambda self, spec: repr(spec.operations).encode())
     with pytest.raises(CheckFailed, match="ignores the weights"):
         testing.check_cache_key(chain(), NnapiDelegate(driver="stub"))
 

@@ -1,0 +1,103 @@
+"""The TFLite interpreter in which a session runs a signature that is not delegated whole."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, MutableMapping
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nnapi_py.spec import Array
+
+from ..framework import Context, SimpleDelegate
+from ..graph import ModelFile
+from ..mapping.fragment import Slot
+from ..runtimes import MissingRuntimeError, installed_runtimes, make_interpreter
+from .executable import Executable
+from .kernel import Kernel
+
+T = TypeVar("T")
+
+
+class _PlannedDelegate(SimpleDelegate):
+    """Claims the nodes that an executable has planned. Being the session's own, it has only its errors."""
+
+    def __init__(self, executable: Executable, name: str) -> None:
+        self.executable, self.name = executable, name
+
+    def select_nodes(self, context: Context) -> Iterable[int]:
+        context.shared[Executable] = self.executable
+        return self.executable.claimed(context.index)
+
+    def create_kernel(self) -> Kernel:
+        return Kernel()
+
+
+class SessionInterpreter:
+    """Every entry of the executable must have been planned. Its plans are used as they are.
+
+    Arrays are copied in and out, since an interpreter refuses to run while views of its tensors exist. That
+    goes for recurrent state too, which TFLite would clear at each resize.
+    """
+
+    def __init__(self, file: ModelFile, executable: Executable, name: str) -> None:
+        if not installed_runtimes():
+            raise MissingRuntimeError(
+                "some nodes need TFLite's CPU kernels, which come with: pip install 'nnapi-py[litert]'"
+                + executable.report.reasons()
+            )
+        self._subgraphs, self._delegate = file.graph.subgraphs, _PlannedDelegate(executable, name)
+        make = partial(
+            make_interpreter, file.source, kernels=_kernel_set(executable), delegates=[self._delegate]
+        )
+        self._interpreter = self._call(make)
+        # Only the wrapper underneath takes a subgraph's index. A signature runner would reallocate each call.
+        self._wrapper: Any = self._interpreter._interpreter
+
+    def prepare(self, index: int, arrays: MutableMapping[Slot, Array]) -> Callable[[], None]:
+        """Allocate a subgraph for the shapes of `arrays`, and return what runs it on them."""
+        subgraph, wrapper = self._subgraphs[index], self._wrapper
+        for i in subgraph.inputs:
+            self._call(
+                partial(wrapper.ResizeInputTensor, i, np.array(arrays[i].shape, np.int32), False, index)
+            )
+        self._call(partial(wrapper.AllocateTensors, index))
+        recurrent = [i for i in arrays if isinstance(i, int) and subgraph.tensors[i].variable]
+        inputs, outputs = {*subgraph.inputs, *recurrent}, {*subgraph.outputs, *recurrent}
+
+        def run() -> None:
+            for i in inputs:
+                wrapper.SetTensor(i, _settable(arrays[i]), index)
+            wrapper.Invoke(index)
+            for i in outputs:
+                value = wrapper.GetTensor(i, index)
+                if value.shape == arrays[i].shape:
+                    arrays[i][...] = value
+                else:
+                    arrays[i] = value
+
+        return partial(self._call, run)
+
+    def _call(self, step: Callable[[], T]) -> T:
+        """Call the interpreter, and raise the delegate's own exception in place of TFLite's text about it."""
+        try:
+            return step()
+        finally:
+            if (error := self._delegate.take_error()) is not None:
+                raise error from None
+
+
+def _kernel_set(executable: Executable) -> str:
+    """XNNPACK fails on some valid models and leaves outputs of others unwritten, so it is not the default."""
+    left = (plan.subgraph.nodes[node] for plan in executable.plans.values() for node in plan.refusals)
+    return "xnnpack" if any(node.custom_options is not None for node in left) else "optimised"
+
+
+def _settable(array: Array) -> Array:
+    """TFLite takes the raw bytes of a scalar string's array, which for an object would be its address."""
+    if array.ndim or not array.dtype.hasobject:
+        return array
+    text = array.item()
+    data = text.encode() if isinstance(text, str) else text
+    return np.ndarray((), f"S{len(data)}", data + b"\0")
