@@ -9,8 +9,8 @@ from delegate_core.framework import abi
 from delegate_core.framework.compatibility import check_context
 from delegate_core.framework.context import Context
 from delegate_core.framework.delegate import SimpleDelegate
+from delegate_core.framework.kernel_node import KernelNode
 from delegate_core.framework.partition import Partition
-from delegate_core.framework.slot import Slot
 from delegate_core.framework.subgraphs import LiveModel
 from delegate_core.graph.collector import collecting_rarely
 
@@ -25,7 +25,7 @@ class Attachment:
     def __init__(self, delegate: SimpleDelegate, address: int, source: bytes | str) -> None:
         self.delegate, self.address = delegate, address
         self.contexts: dict[int, Context] = {}  # by address
-        self.slots: dict[int, Slot] = {}  # by the node's user data
+        self.kernel_nodes: dict[int, KernelNode] = {}  # by the node's user data
         self._model = LiveModel(source)
         self._shared: dict[Any, Any] = {}
         self._partitions: dict[int, list[Partition]] = {}  # by subgraph, as last delegated
@@ -70,10 +70,10 @@ class Attachment:
     def add_kernel(self, address: int, partition: Partition) -> int:
         """Make a partition's kernel and return its key."""
         context = self.contexts[address]
-        slot = Slot(self.delegate, context, partition)
+        kernel_node = KernelNode(self.delegate, context, partition)
         self._partitions[context.index].append(partition)
-        self.slots[id(slot)] = slot
-        return id(slot)
+        self.kernel_nodes[id(kernel_node)] = kernel_node
+        return id(kernel_node)
 
     def fail(self, error: BaseException) -> None:
         """Record an exception from a callback."""
@@ -104,8 +104,8 @@ class Attachment:
             cleanup.callback(self._shared.clear)
             while self._bindings:
                 cleanup.callback(self.delegate.free_buffer_handle, self._bindings.popitem()[1])
-            for slot in list(self.slots.values()):
-                cleanup.callback(slot.close)
+            for kernel_node in list(self.kernel_nodes.values()):
+                cleanup.callback(kernel_node.close)
             for context in list(self.contexts.values()):
                 for tensor in context._tensors.values():
                     tensor.memory = None
@@ -140,5 +140,5 @@ class Attachment:
                     )
         tensor = context.tensor(index)
         tensor.memory = memory
-        for slot in list(self.slots.values()):
-            slot.rebind(tensor)
+        for kernel_node in list(self.kernel_nodes.values()):
+            kernel_node.rebind(tensor)

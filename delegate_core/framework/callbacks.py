@@ -21,7 +21,7 @@ from delegate_core.framework.abi import ffi
 from delegate_core.framework.attachment import Attachment
 from delegate_core.framework.context import read_partition
 from delegate_core.framework.delegate import DelegateFlags, SimpleDelegate
-from delegate_core.framework.slot import RUNNING
+from delegate_core.framework.kernel_node import RUNNING
 
 #: By the address of the TfLiteDelegate. The delegate holds each attachment, and so does `_APPLIED`.
 _ATTACHMENTS: weakref.WeakValueDictionary[int, Attachment] = weakref.WeakValueDictionary()
@@ -109,7 +109,7 @@ def _init(context: int, params: int, length: int) -> int:
 @_reporting("int(uintptr_t, uintptr_t)", abi.ERROR, _owner_of_node)
 def _prepare(context: int, node: int) -> int:
     struct = ffi.cast("TfLiteNode *", node)
-    _OWNERS[struct.user_data].slots[struct.user_data].prepare(node, struct)
+    _OWNERS[struct.user_data].kernel_nodes[struct.user_data].prepare(node, struct)
     return abi.OK
 
 
@@ -129,7 +129,7 @@ def _invoke(address: int, node: int) -> int:
 def _free(context: int, key: int, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
     if not exiting() and key in _OWNERS:
         attachment = _OWNERS.pop(key)
-        _clean_up(attachment.delegate, attachment.slots.pop(key).free)
+        _clean_up(attachment.delegate, attachment.kernel_nodes.pop(key).free)
 
 
 @_callback("void(uintptr_t, uintptr_t, int *)")

@@ -1,4 +1,4 @@
-"""Checks that a graph's indexes are in range and that it has no cycle."""
+"""Checks that a graph's indexes are in range, that it has no cycle, and that each node is sound."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from .limits import MAX_NESTING, ModelError
 from .model import ABSENT, Graph, Subgraph
+from .node_checks import node_damage
 from .options import called_subgraphs
 
 
@@ -43,6 +44,8 @@ def _check_subgraph(subgraph: Subgraph) -> None:
         what = f"node {position}"
         _check_range(what, node.inputs + node.intermediates, subgraph, ABSENT)
         _check_range(what, node.outputs, subgraph)
+        if damage := node_damage(node, tensors):
+            raise ModelError(f"{what} ({node.op}): {damage}")
         for index in node.inputs:
             first_reader.setdefault(index, position)
         for index in node.outputs:

@@ -132,3 +132,7 @@ class Graph(NamedTuple):
     subgraphs: tuple[Subgraph, ...]
     signatures: Mapping[str, Signature] = MappingProxyType({})
     description: str = ""
+    #: The model's metadata by name, as flat bytes, apart from what refers to its nodes and tensors by index.
+    metadata: Mapping[str, Array] = MappingProxyType({})
+    #: The files that are attached to the model, such as its labels, by name.
+    attachments: Mapping[str, bytes] = MappingProxyType({})

@@ -14,6 +14,7 @@ import numpy as np
 from nnapi_py.spec import Array, Shape
 
 from . import schema
+from .attachments import read_attachments
 from .blocks import StoredBlocks, with_blocks
 from .checks import check_graph
 from .codes import CUSTOM, FILE_TYPES, NEVER_QUANTIZED, NUMPY_TYPES, PACKED_BITS, builtin_name
@@ -29,6 +30,13 @@ T = TypeVar("T")
 _FLOAT32, _INT64 = NUMPY_TYPES["float32"], NUMPY_TYPES["int64"]
 #: Reading a buffer's length maps the weights around it too, so the pages are let go after this many bytes.
 _RESIDENT_BYTES = 8 << 20
+#: Metadata about the numbering or layout of one file, which would be wrong for a changed graph.
+_LAYOUT_METADATA = {
+    "buffer_location",
+    "debug_metadata",
+    "model_control_dependencies",
+    "OfflineMemoryAllocation",
+}
 _PAST_THE_END = "an offset points outside the file, which is truncated or damaged"
 _OTHER_FORMATS = {
     b"version https://git-lfs": "it is a Git LFS pointer; fetch the model with `git lfs pull`",
@@ -83,7 +91,7 @@ class _Reader(FlatReader):
     _passed = 0
 
     def graph(self) -> Graph:
-        version, codes, subgraphs, description, buffers, _, _, signatures, _ = self.table(
+        version, codes, subgraphs, description, buffers, _, metadata, signatures, _ = self.table(
             self.root(), schema.MODEL
         )
         if version != schema.VERSION:
@@ -94,7 +102,18 @@ class _Reader(FlatReader):
             self._each("subgraph", subgraphs, self._subgraph),
             MappingProxyType(dict(self._each("signature", signatures, self._signature))),
             self.text(description),
+            MappingProxyType(self._metadata(metadata)),
+            read_attachments(self.data),
         )
+
+    def _metadata(self, vector: int) -> dict[str, Array]:
+        found = {}
+        for position in self.tables(vector):
+            name, buffer, _ = self.table(position, schema.METADATA)
+            if self.text(name) not in _LAYOUT_METADATA and buffer < len(self._buffers):
+                start, size = self._buffers[buffer]
+                found[self.text(name)] = self.memory[start : start + size]
+        return found
 
     def _each(self, what: str, vector: int, read: Callable[[int], T]) -> tuple[T, ...]:
         """Read a vector of tables. An error says which of them was at fault."""

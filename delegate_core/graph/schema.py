@@ -49,6 +49,7 @@ OPERATOR = _table(
 )
 SIGNATURE = _table("inputs outputs signature_key deprecated_tag subgraph_index:I")
 TENSOR_MAP = _table("name tensor_index:I")
+METADATA = _table("name buffer:I")
 EMPTY = _table("")
 
 #: The code of BLOCKWISE in the union of quantisation details.

@@ -21,7 +21,7 @@ _CHUNK = 256 << 10
 
 
 def _can_share() -> bool:
-    """Whether this system can have a driver. On any other, a snapshot is plain bytes with no descriptor."""
+    """Whether this system can have a driver, and so any use for a descriptor."""
     return sys.platform in ("linux", "android")
 
 
@@ -30,6 +30,7 @@ class Snapshot:
 
     A mapping of the file itself would change with it, and Android denies drivers the descriptors of files on
     shared storage. `fd` lasts until `close` or this object's end, and `data` as long as any view of it.
+    Where there is no shared memory to be had, `fd` is None.
     """
 
     def __init__(self, source: Source | int) -> None:
@@ -82,8 +83,15 @@ class Snapshot:
     def _copy(self, file: io.BufferedIOBase, size: int) -> bytes | mmap.mmap:
         if not size:
             raise ModelError("it is empty")
-        if not _can_share():
-            return file.read()
+        if _can_share():
+            try:
+                return self._share(file, size)
+            except OSError:  # as under a limit on the size of files
+                self.close()
+                file.seek(0)
+        return file.read()
+
+    def _share(self, file: io.BufferedIOBase, size: int) -> mmap.mmap:
         fd = self._own(sharing.create_shared_memory(size))
         if android.on_android():  # its shared memory can be written only through a mapping
             with mmap.mmap(fd, size) as mapping:

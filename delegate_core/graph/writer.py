@@ -9,6 +9,7 @@ import numpy as np
 from nnapi_py.spec import Array
 
 from . import schema
+from .attachments import with_attachments
 from .blocks import StoredBlocks, store_blocks
 from .codes import CUSTOM, FILE_TYPES, NUMPY_TYPES, builtin_code
 from .flat_writer import FlatWriter
@@ -22,7 +23,7 @@ _LAST_OLD_CODE = 127
 
 def write(graph: Graph) -> bytes:
     """The graph as a .tflite file. Indexes are not checked, so that tests can write broken models."""
-    return _Writer().model(graph)
+    return with_attachments(_Writer().model(graph), graph.attachments)
 
 
 class _Writer(FlatWriter):
@@ -43,11 +44,20 @@ class _Writer(FlatWriter):
         )
         codes = self.tables([self._operator_code(*code) for code in self._codes])
         signatures = self.tables([self._signature(*entry) for entry in graph.signatures.items()])
+        metadata = (
+            self.tables([self._metadata(*entry) for entry in graph.metadata.items()])
+            if graph.metadata
+            else None
+        )
         description, buffers = self.text(graph.description), self.tables(self._buffers)
         root = self.table(
-            schema.MODEL, schema.VERSION, codes, subgraphs, description, buffers, None, None, signatures
+            schema.MODEL, schema.VERSION, codes, subgraphs, description, buffers, None, metadata, signatures
         )
         return self.finish(root, schema.IDENTIFIER)
+
+    def _metadata(self, name: str, data: Array) -> int:
+        self._buffers.append(self.table(schema.BUFFER, self.blob(bytes(data)), None, None))
+        return self.table(schema.METADATA, self.text(name), len(self._buffers) - 1)
 
     def _operator_code(self, op: str, version: int, is_custom: bool) -> int:
         code = CUSTOM if is_custom else builtin_code(op)

@@ -11,9 +11,9 @@ from nnapi_py.spec import Extension, ModelSpec, Operand
 
 from . import cache
 from .api import Handle, Rejected, entry, read_bytes, read_text, require_buffer
+from .compiled_model import CompiledModel
 from .devices import Device, all_devices, chosen_devices
 from .model import Model, known_extension
-from .program import Program
 
 
 class Compilation(Handle):
@@ -21,7 +21,7 @@ class Compilation(Handle):
 
     kind = "Compilation"
     spec: ModelSpec
-    program: Program
+    compiled: CompiledModel
     LAST_PREFERENCE: int = max(Preference)
 
     def __init__(self, model: Model, devices: list[Device] | None = None) -> None:
@@ -83,8 +83,8 @@ class Compilation(Handle):
         start = time.monotonic_ns()
         if self._preference < 0:
             raise Rejected("OP_FAILED", f"{self._preference} is not a preference")
-        self.program = Program(self.spec, self.model.table, self._placement(self.spec))
-        note = self._use_cache(*self._caching) if self._caching and self.program.accelerated else "compiled"
+        self.compiled = CompiledModel(self.spec, self.model.table, self._placement(self.spec))
+        note = self._use_cache(*self._caching) if self._caching and self.compiled.accelerated else "compiled"
         if 0 < self._timeout_ns < time.monotonic_ns() - start:
             raise Rejected("MISSED_DEADLINE_PERSISTENT", f"compiling took more than {self._timeout_ns} ns")
         self.state = "finished"
@@ -99,7 +99,7 @@ class Compilation(Handle):
         path = cache.entry_path(folder, token, self.spec, options)
         stored = cache.load(path) if folder else None
         if stored:
-            self.program = Program(stored, self.model.table, self._placement(stored))
+            self.compiled = CompiledModel(stored, self.model.table, self._placement(stored))
             return "cache hit"
         if folder:
             cache.store(path, self.spec)
@@ -148,7 +148,7 @@ class Compilation(Handle):
         """The alignment or padding that the devices in use would like."""
         self.require_ready()
         self.operand(side, index)
-        return max(getattr(device.limits, quantity) for device in self.program.devices)
+        return max(getattr(device.limits, quantity) for device in self.compiled.devices)
 
     def operand(self, side: str, index: int) -> Operand:
         """The model's "input" or "output" number `index`."""

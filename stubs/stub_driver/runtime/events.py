@@ -64,7 +64,7 @@ class Computation(Event):
     """The event of an execution. As on Android, a fenced one is running until the client has waited."""
 
     def __init__(self, execution: Execution, *, fenced: bool) -> None:
-        has_fence = fenced and execution.compilation.program.accelerated
+        has_fence = fenced and execution.compilation.compiled.accelerated
         super().__init__(execution.api, os.eventfd(0) if has_fence else None)
         self.spec = execution.spec
         self._fenced = execution if fenced else None

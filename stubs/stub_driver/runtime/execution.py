@@ -208,16 +208,16 @@ class Execution(Handle):
                     output.memory.note_write(self._duration_ns is not None)
 
     def _evaluate(self, outputs: list[Argument], cancelled: Any) -> list[Array]:
-        program = self.compilation.program
-        if settings.planted and program.accelerated:
+        compiled = self.compilation.compiled
+        if settings.planted and compiled.accelerated:
             trigger(("compute",), self.spec, cancelled)
         for position, output in enumerate(outputs):
             if not output.length:
                 raise Rejected("OP_FAILED", f"output {position} is omitted, but an operation writes it")
         inputs = [self.bound["input"][position].read() for position in range(len(self.spec.inputs))]
-        results = program.executor().run(inputs, loop_timeout_ns=self._loop_timeout_ns, cancelled=cancelled)
-        if program.delay:
-            time.sleep(program.delay)
+        results = compiled.executor().run(inputs, loop_timeout_ns=self._loop_timeout_ns, cancelled=cancelled)
+        if compiled.delay:
+            time.sleep(compiled.delay)
         if cancelled():
             raise Cancelled
         return results
@@ -236,7 +236,7 @@ class Execution(Handle):
 
     def _output_faults(self, position: int) -> list[KernelFault]:
         faults = (each.fault for each in settings.planted if isinstance(each.fault, Unwritten | Overrun))
-        return [fault for fault in faults if self.compilation.program.strikes_output(fault, position)]
+        return [fault for fault in faults if self.compilation.compiled.strikes_output(fault, position)]
 
     @entry("Execution_getOutputOperandRank")
     def get_output_rank(self, index: int, rank: Any) -> None:
@@ -265,7 +265,7 @@ class Execution(Handle):
         duration[0] = _NO_DURATION
         if self.state != "done" or self._duration_ns is None or not self._measure:
             raise Rejected("BAD_STATE", "a duration needs an execution that asked for timing and succeeded")
-        if self.compilation.program.accelerated:
+        if self.compilation.compiled.accelerated:
             duration[0] = self._duration_ns
 
     def after_fork(self) -> None:

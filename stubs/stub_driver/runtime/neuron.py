@@ -105,7 +105,7 @@ class NeuronCompilation(Compilation):
     def _stored(self) -> bytes:
         self.require_ready()
         if not self._network:
-            data = spec_io.dumps(self.program.spec)
+            data = spec_io.dumps(self.compiled.spec)
             self._network = _NETWORK_HEADER.pack(_NETWORK_MAGIC, *self._version, len(data)) + data
         return self._network
 

@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+import zipfile
 
 import flatbuffers
 import numpy as np
@@ -220,3 +221,26 @@ def test_difference_names_the_place():
     assert difference(main, main._replace(inputs=(1,))) == ".inputs[0]: 0 is not 1"
     assert difference(weights, weights._replace(data=-weights.data)) == ".data: the arrays differ"
     assert "only one has" in difference(graph, graph._replace(signatures={}))
+
+
+def test_metadata_and_attached_files_survive_an_edit(tmp_path):
+    schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
+
+    def add_metadata(model):
+        model.metadata = []
+        for name in (b"TFLITE_METADATA", b"model_control_dependencies"):
+            entry, buffer = schema.MetadataT(), schema.BufferT()
+            entry.name, entry.buffer, buffer.data = name, len(model.buffers), [1, 2, 3]
+            model.metadata.append(entry)
+            model.buffers.append(buffer)
+
+    path = tmp_path / "model.tflite"
+    path.write_bytes(through_schema(demo_graph(), add_metadata))
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("labels.txt", "cat\ndog\n")
+    path.write_bytes(write(read(path)._replace(description="edited")))
+    model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
+    stored = [(entry.name, list(model.buffers[entry.buffer].data)) for entry in model.metadata]
+    assert stored == [(b"TFLITE_METADATA", [1, 2, 3])]
+    with zipfile.ZipFile(path) as archive:
+        assert archive.read("labels.txt") == read(path).attachments["labels.txt"] == b"cat\ndog\n"

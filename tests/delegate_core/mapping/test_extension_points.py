@@ -80,7 +80,7 @@ def test_nodes_of_one_custom_op_each_get_their_own_options():
 def test_an_invalid_tensor_is_refused_by_its_reader_as_well_as_its_writer():
     b = GraphBuilder()
     x = b.input((4,), "uint8", 0.5)
-    invalid = b.op("ADD", x, x, scale=-0.5)
+    invalid = b.op("MUL", x, x, scale=-0.5)
     model = b.write(b.op("DEQUANTIZE", invalid, dtype="float32", scale=0))
     nodes = NnapiDelegate(driver="stub").plan(model).report.nodes
     assert ["has scale -0.5" in node.refusal.reason for node in nodes] == [True, True]

@@ -10,6 +10,7 @@ from nnapi_py import declarations
 from nnapi_py.codes import Op
 from stub_driver import PROFILES, Device, Fail, Profile, WrongKernel, dump_profile, load_profile, use_profile
 from support.c_client import Client, Refused
+from support.shared import shared
 from support.stub_models import X, adds, int8_relu, single
 
 
@@ -155,3 +156,41 @@ def test_a_bad_profile_in_the_environment_fails_calls(monkeypatch):
 def test_a_fault_with_a_function_cannot_go_to_a_child():
     with stub_driver.inject(WrongKernel(when=bool)), pytest.raises(ValueError, match="another process"):
         stub_driver.environment()
+
+
+def test_the_armnn_profile_is_the_list_that_its_driver_publishes():
+    rows = [line.split("\t") for line in shared("devices", "armnn.tsv").read_text().splitlines()[1:]]
+    (device,) = PROFILES["armnn"].devices
+    assert {name: set(types) for name, types in device.operation_types} == {
+        name: set(types.split(",")) for name, types in rows
+    }
+    assert set(device.operations) == {name for name, _ in rows}
+
+
+def test_an_operation_may_be_limited_to_some_types():
+    with use_profile("armnn"):
+        model = nnapi_py.load("stub").model()
+        floats, integers = model.input((4,)), model.input((4,), np.int32)
+        model.finish(
+            floats * floats, integers * integers, integers + integers, model.ops.slice(floats, [0], [2])
+        )
+        assert model.supported_operations("stub-npu") == [True, False, True, False]
+
+
+def test_a_device_may_take_only_constant_weights():
+    with use_profile("constant-weights"):
+        model = nnapi_py.load("stub").model()
+        x, dense, weights = model.input((4, 4)), model.ops.fully_connected, np.ones((4, 4))
+        model.finish(dense(x, weights), dense(x, x), dense(x, weights, model.input((4,))), x + x)
+        assert model.supported_operations("stub-npu") == [True, False, False, True]
+
+
+def test_a_slow_device_reports_the_time_that_its_operations_take():
+    with use_profile(Profile(devices=[Device(ms_per_operation=10)])):
+        model = nnapi_py.load("stub").model()
+        model.finish(model.input((4,)) * 2 + 1)
+        binding = model.compile("stub-npu").bind(
+            [np.zeros(4, np.float32)], [np.zeros(4, np.float32)], timing=True
+        )
+        binding.invoke()
+        assert binding.duration_ns() >= 20_000_000

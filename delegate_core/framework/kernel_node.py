@@ -14,12 +14,12 @@ from delegate_core.framework.partition import Partition
 from delegate_core.framework.tensor import LiveTensor
 from nnapi_py.spec import Shape
 
-#: By the address of a TfLiteNode: the object whose `eval` runs it, its context and its slot. This is all
-#: that an invocation reads. TFLite prepares a node again whenever it has moved.
-RUNNING: dict[int, tuple[Any, Context, Slot]] = {}
+#: By the address of a TfLiteNode: the object whose `eval` runs it, its context and its KernelNode. This is
+#: all that an invocation reads. TFLite prepares a node again whenever it has moved.
+RUNNING: dict[int, tuple[Any, Context, KernelNode]] = {}
 
 
-class Slot:
+class KernelNode:
     """A kernel and its place in the interpreter.
 
     It stands in for the kernel in `RUNNING` when there is more to do than call `eval`: bound memory to copy,

@@ -20,7 +20,7 @@ from .devices import Device
 _runs = itertools.count()
 
 
-class Program:
+class CompiledModel:
     """`placement` has the device of each operation."""
 
     def __init__(self, spec: ModelSpec, table: OperationTable, placement: list[Device]) -> None:
