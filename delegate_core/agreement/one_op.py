@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnapi_py.comparison import EXACT, Margin, bias, mismatch
+from nnapi_py.quantization import to_real, to_stored
 from nnapi_py.spec import Array
 
 from ..graph.model import Tensor
@@ -36,20 +37,17 @@ FP16 = Tolerance(relative=5 * 2.0**-10, fp16=True)
 
 def real_values(values: Array, tensor: Tensor) -> Array:
     """The numbers that a tensor's elements stand for, in double precision."""
-    values = values.astype(np.result_type(values.dtype, np.float64))
     if tensor.channels is not None:
-        shape = [-1 if axis == tensor.channels.axis else 1 for axis in range(values.ndim)]
-        return (values - tensor.channels.zero_points.reshape(shape)) * tensor.channels.scales.reshape(shape)
-    return (values - tensor.zero_point) * tensor.scale if tensor.scale else values
+        return to_real(values, *tensor.channels, dtype=np.float64)
+    if tensor.scale:
+        return to_real(values, tensor.scale, tensor.zero_point, dtype=np.float64)
+    return values.astype(np.result_type(values.dtype, np.float64))
 
 
 def stored_values(values: Array, tensor: Tensor) -> Array:
     """Real numbers as a tensor with one scale, or with none, would hold them."""
     if tensor.scale:
-        limits = np.iinfo(tensor.dtype)
-        values = np.clip(
-            np.rint(values / np.float64(tensor.scale)) + tensor.zero_point, limits.min, limits.max
-        )
+        return to_stored(values, tensor.dtype, tensor.scale, tensor.zero_point)
     return np.asarray(values, tensor.dtype)
 
 

@@ -16,7 +16,7 @@ from ..graph.model import Graph, Tensor
 from .cpu import DEQUANTIZED, Runs
 from .float_model import hybrid_weights
 from .one_op import real_values, without_overflow
-from .ranking import in_order_of, ranked_outputs
+from .ranking import in_order_of, ranked_outputs, without_unused_detections
 
 #: An output's error may be this many times the spread among TFLite's kernel sets, or else the floor.
 SPREAD_FACTOR = 3
@@ -125,7 +125,10 @@ def model_agreement(
     usual, rounds = QUANTIZED_FLOOR if fp16 else floor_of(graph), _has_quantized_results(graph)
 
     def errors(ours: Runs, theirs: Runs) -> list[float]:
-        runs = list(zip(ours, theirs, strict=True))
+        runs = [
+            (without_unused_detections(main, got), without_unused_detections(main, wanted))
+            for got, wanted in zip(ours, theirs, strict=True)
+        ]
         for group in groups:
             runs = [(in_order_of(got, wanted, group), wanted) for got, wanted in runs]
         if fp16:

@@ -33,6 +33,19 @@ def ranked_outputs(subgraph: Subgraph) -> list[list[int]]:
     return list(groups.values())
 
 
+def without_unused_detections(subgraph: Subgraph, outputs: Sequence[Array]) -> list[Array]:
+    """The outputs with zeros in the rows past the count of detections, which TFLite leaves unwritten."""
+    result = list(outputs)
+    for node in subgraph.nodes:
+        if node.op == "TFLite_Detection_PostProcess" and node.outputs[-1] in subgraph.outputs:
+            count = outputs[subgraph.outputs.index(node.outputs[-1])].reshape(-1, 1)
+            for position, index in enumerate(subgraph.outputs):
+                if index in node.outputs[:-1]:
+                    table = result[position] = outputs[position].copy()
+                    table[np.broadcast_to(np.arange(table.shape[1]) >= count, table.shape[:2])] = 0
+    return result
+
+
 def in_order_of(actual: Sequence[Array], expected: Sequence[Array], group: Sequence[int]) -> list[Array]:
     """`actual`, with the rows of the outputs in `group` moved together to where they best match `expected`.
 

@@ -8,15 +8,15 @@ from typing import Any
 
 from ..engine.delegates import DriverDelegate, NeuronDelegate, NnapiDelegate
 from ..engine.options import NO_DRIVER, NeuronOptions, NnapiOptions
+from ..engine.settings import settings_backend
 from ..tools.plugins import load_plugins
 from .flags import add_driver_flags, add_switch, load_runtime
 
 #: The commands set these themselves.
 _NOT_FLAGS = {
+    "driver",
     "remote",
     "made_for",
-    "avoid_operations",
-    "driver",
     "mappings",
     "model",
     "measure_timing",
@@ -57,6 +57,14 @@ def _nodes(text: str) -> list[tuple[int, int]]:
         raise argparse.ArgumentTypeError(f"{text!r} is not a list like 3,7 or SUBGRAPH:NODE") from None
 
 
+def _operations(text: str) -> list[tuple[int, int, str]]:
+    """Operations of nodes, as in "3:ADD,1:0:MUL"."""
+    pairs = [word.rpartition(":") for word in _words(text)]
+    if not all(node and name for node, _, name in pairs):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list like 3:ADD or SUBGRAPH:NODE:OPERATION")
+    return [(*place, name) for node, _, name in pairs for place in _nodes(node)]
+
+
 def _name_or_number(text: str) -> str | int:
     return int(text) if text.isdecimal() else text
 
@@ -75,7 +83,7 @@ def _add_option(group: Any, option: Field[Any]) -> None:
             group, *names, **settings | {"help": f"{text}; on unless =false" if option.default else text}
         )
     elif kind.startswith("Collection"):
-        parse = _words if kind == "Collection[str]" else _nodes
+        parse = {"skip_ops": _words, "skip_nodes": _nodes, "avoid_operations": _operations}[option.name]
         group.add_argument(*names, type=parse, action="extend", metavar="A,B", **settings)
     elif kind in ("int", "int | None"):
         group.add_argument(*names, type=int, metavar="N", **settings)
@@ -87,7 +95,13 @@ def _add_option(group: Any, option: Field[Any]) -> None:
 def add_delegate_flags(parser: argparse.ArgumentParser) -> None:
     """The driver flags, `--plugin`, and every option of either delegate."""
     shared = parser.add_argument_group("driver and delegate")
-    add_driver_flags(shared)
+    add_driver_flags(shared, backend=None)
+    shared.add_argument(
+        "--settings",
+        "--stable-delegate-settings-file",
+        metavar="FILE",
+        help="options from `nnapi tune`, or in TFLite's JSON; flags override them",
+    )
     shared.add_argument(
         "--plugin",
         action="append",
@@ -100,21 +114,21 @@ def add_delegate_flags(parser: argparse.ArgumentParser) -> None:
         backends = [backend for backend in _FIELDS if name in _FIELDS[backend]]
         _add_option(shared if backends[1:] else own[backends[0]], option)
     add_switch(own["nnapi"], "--use-nnapi", default=True, help=argparse.SUPPRESS)
-    own["neuron"].add_argument(
-        "--settings",
-        "--stable-delegate-settings-file",
-        metavar="FILE",
-        help="a JSON file with mtk_neuron_settings; flags override it",
-    )
+
+
+def given_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The options of either delegate that have a flag on the command line."""
+    given = {name: getattr(args, name) for name in (*_FIELDS["nnapi"], *_FIELDS["neuron"], "settings")}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def make_delegate(args: argparse.Namespace) -> DriverDelegate:
-    """The delegate that the flags describe."""
-    given = {name: getattr(args, name) for name in (*_FIELDS["nnapi"], *_FIELDS["neuron"], "settings")}
-    options = {name: value for name, value in given.items() if value is not None}
+    """The delegate that the flags describe. With no `--backend`, that is the settings' one, or else NNAPI."""
+    args.backend = args.backend or (args.settings and settings_backend(args.settings)) or "nnapi"
+    options = given_options(args)
     if options.get("execution_priority") == "default":  # benchmark_model's word
         options["execution_priority"] = "medium"
-    known = {*_FIELDS[args.backend], *(["settings"] if args.backend == "neuron" else [])}
+    known = {*_FIELDS[args.backend], "settings"}
     for name in options.keys() - known:
         other = next(backend for backend in _FIELDS if backend != args.backend)
         raise ValueError(f"{_flag(name)} needs --backend {other}")

@@ -20,6 +20,7 @@ _EXAMPLES = """
     nnapi explain model.tflite --feature-level 3    (needs no driver)
     nnapi explain model.tflite --backend neuron --operations --html report.html
 """
+_GROUPS_SHOWN, _OTHERS_SHOWN = 20, 8
 
 
 def add_parser(subparsers: Any) -> None:
@@ -50,26 +51,42 @@ def run(args: argparse.Namespace) -> int:
     return FINE
 
 
-def say_reasons(explanation: Explanation) -> None:
-    """The grouped refusals. They are too long for a table's cells in a terminal."""
-    if rows := tables.reasons(explanation).rows:
+def say_reasons(explanation: Explanation, most: int | None = _GROUPS_SHOWN) -> None:
+    """The grouped refusals."""
+    _say_groups("On the CPU:", tables.reasons(explanation).rows, most)
+
+
+def _say_groups(heading: str, rows: list[list[str]], most: int | None) -> None:
+    """Remarks on groups of nodes. They are too long for a table's cells in a terminal."""
+    if rows:
         say()
-        say("On the CPU:")
-    for op, count, nodes, reason, *hint in rows:
+        say(heading)
+    for op, count, nodes, text, *hint in rows[:most]:
         say(f"  {op}, node {nodes}" if count == "1" else f"  {op}, {count} nodes: {nodes}", "bold")
-        say(f"    {reason}")
+        say(f"    {text}")
         if any(hint):
             say(f"    would help: {hint[0]}", "green")
+    _say_more(len(rows), most, "groups")
+
+
+def _say_more(count: int, most: int | None, things: str) -> None:
+    if most is not None and count > most:
+        say(f"and {count - most} more {things}; --operations lists them all")
 
 
 def _print(explanation: Explanation, operations: bool) -> None:
     report, main = explanation.report, explanation.entry.index
+    few, many = (None, None) if operations else (_OTHERS_SHOWN, _GROUPS_SHOWN)
     say_placement(report, main)
-    for subgraph in report.subgraphs:
-        if subgraph.index != main:
-            say(f"Subgraph {subgraph.index} {subgraph.name!r}: {subgraph.summary}")
-    print_table(*tables.partitions(explanation))
-    say_reasons(explanation)
+    others = [subgraph for subgraph in report.subgraphs if subgraph.index != main]
+    for subgraph in others[:few]:
+        say(f"Subgraph {subgraph.index} {tables.brief(subgraph.name)!r}: {subgraph.summary}")
+    _say_more(len(others), few, "subgraphs")
+    columns, partitions = tables.partitions(explanation)
+    print_table(columns, partitions[:many])
+    _say_more(len(partitions), many, "partitions")
+    say_reasons(explanation, many)
+    _say_groups("Rewrites and forms that were not used:", tables.notes(explanation).rows, few)
     if operations:
         rows = (
             [
@@ -77,7 +94,7 @@ def _print(explanation: Explanation, operations: bool) -> None:
                 node.op,
                 tables.brief(node.name),
                 tables.place(node),
-                tables.became(node),
+                tables.became(explanation, subgraph.index, node),
             ]
             for subgraph in report.subgraphs
             for node in subgraph.nodes

@@ -16,8 +16,9 @@ from ..tools import tables
 from ..tools.array_files import encode_npz
 from ..tools.failures import FailureSearch
 from ..tools.plugins import load_function
+from ..tools.reference import default_tolerance
 from ..tools.verification import AGREES, NodeResult, Verification
-from ..tools.verify import REPEATS, default_tolerance, verify
+from ..tools.verify import REPEATS, verify
 from ..tools.workload import Workload
 from .delegate_flags import make_delegate
 from .explain import say_reasons
@@ -49,7 +50,7 @@ def add_parser(subparsers: Any) -> None:
     add(
         "--reduce",
         metavar="OUT.tflite",
-        help="write the smallest model that differs, and its inputs as OUT.npz",
+        help="write the smallest model that fails, with its inputs as OUT.npz, and OUT.c",
     )
     add_switch(parser, "--nodes", help="list every node, not only the wrong ones or the furthest off")
     add_export_flags(parser)
@@ -61,15 +62,17 @@ def add_parser(subparsers: Any) -> None:
         help="the quantisation steps that one op may be off; default: 1",
     )
     add("--relative", type=at_least(0.0), metavar="X", help="how far one float op may be off; default: 1e-5")
-    add("--max-error", type=at_least(0.0), default=0.0, metavar="X", help="a higher limit for the outputs")
-    add_reference_flags(parser)
+    add_check_flags(parser)
     add_model_flags(parser)
     parser.set_defaults(after_crash=blame_crash)
     require_driver(parser)
 
 
-def add_reference_flags(parser: argparse.ArgumentParser) -> None:
+def add_check_flags(parser: argparse.ArgumentParser) -> None:
     """The flags that `own_checks` reads."""
+    parser.add_argument(
+        "--max-error", type=at_least(0.0), default=0.0, metavar="X", help="a higher limit for the outputs"
+    )
     own = parser.add_argument_group("your own reference; a FUNCTION is MODULE:NAME or FILE.py:NAME")
     own.add_argument(
         "--reference",
@@ -100,7 +103,6 @@ def run(args: argparse.Namespace) -> int:
             delegate,
             repeats=args.repeats,
             tolerance=default_tolerance(delegate)._replace(**given),
-            max_error=args.max_error,
             reduce=bool(args.reduce),
             progress=update,
             **own,
@@ -118,7 +120,7 @@ def blame_crash(args: argparse.Namespace) -> int:
 
 
 def own_checks(args: argparse.Namespace) -> dict[str, Any]:
-    """The keywords of `verify` that the flags for the user's own reference give."""
+    """The keywords of `verify` that say how the outputs are judged."""
     functions = {}
     for text in args.op_reference:
         op, _, name = text.partition("=")
@@ -127,6 +129,7 @@ def own_checks(args: argparse.Namespace) -> dict[str, Any]:
         functions[op] = load_function(name)
     is_function = args.reference and ":" in args.reference and not os.path.exists(args.reference)
     return {
+        "max_error": args.max_error,
         "reference": load_function(args.reference) if is_function else args.reference,
         "comparator": load_function(args.comparator) if args.comparator else None,
         "op_references": functions,
@@ -134,8 +137,12 @@ def own_checks(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _reduced_paths(args: argparse.Namespace) -> list[str]:
-    """Where a reduction's model and inputs go."""
-    return [args.reduce, str(Path(args.reduce).with_suffix(".npz"))] if args.reduce else []
+    """Where a reduction's model, inputs and C program go."""
+    return (
+        [args.reduce, *(str(Path(args.reduce).with_suffix(end)) for end in (".npz", ".c"))]
+        if args.reduce
+        else []
+    )
 
 
 def _report(args: argparse.Namespace, workload: Workload, result: Verification) -> int:
@@ -143,6 +150,8 @@ def _report(args: argparse.Namespace, workload: Workload, result: Verification) 
     if reduction := result.reduction:
         write_atomically(reduced[1], encode_npz(reduction.input_names, reduction.inputs))
         write_atomically(reduced[0], reduction.model)
+        if reduction.c_source:
+            write_atomically(reduced[2], reduction.c_source.encode())
     written = export(args, result)
     if args.json:
         print_json(result.to_json() | {"inputs": workload.to_json()})
@@ -153,6 +162,8 @@ def _report(args: argparse.Namespace, workload: Workload, result: Verification) 
     if reduction:
         nodes = f"node{'s' * (len(reduction.nodes) > 1)} {tables.ranges(reduction.nodes)}"
         say(f"Wrote {reduced[0]}, with {nodes}, and its inputs as {reduced[1]}")
+        if reduction.c_source:
+            say(f"Wrote {reduced[2]}, which gives the driver the same operations; build it with cc -ldl -lm")
     elif reduced and result.first_divergence:
         say(f"No model made from this one fails by itself, so {args.reduce} is not written")
     elif reduced:

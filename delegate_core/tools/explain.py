@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from ..framework import SimpleDelegate
 from ..graph import ModelFile, Subgraph
 from ..graph.model_file import Source
 from ..mapping.refusal import Refusal
+from .grouping import gist, without_names
 from .workload import Entry
 
 
@@ -22,6 +23,14 @@ class Reason(NamedTuple):
     op: str
     refusal: Refusal
     nodes: list[int]
+
+
+class Note(NamedTuple):
+    """A remark on some nodes of one op. `places` has the subgraph and the index of each."""
+
+    op: str
+    text: str
+    places: list[tuple[int, int]]
 
 
 @dataclass
@@ -44,13 +53,46 @@ class Explanation:
 
     @property
     def reasons(self) -> list[Reason]:
-        """The refusals of every subgraph with repeats grouped, the most frequent first."""
-        groups = [
-            Reason(subgraph.index, op, refusal, nodes)
-            for subgraph in self.report.subgraphs
-            for (op, refusal), nodes in subgraph.refusals().items()
-        ]
-        return sorted(groups, key=lambda group: (group.subgraph != self.entry.index, -len(group.nodes)))
+        """The refusals of every subgraph, the most frequent first.
+
+        Those that differ only in names and numbers are one group, which has the first one's text.
+        """
+        groups: dict[Hashable, Reason] = {}
+        for subgraph in self.report.subgraphs:
+            for node in subgraph.nodes:
+                if refusal := self.refusal_of(subgraph.index, node):
+                    key = subgraph.index, node.op, gist(refusal.reason), gist(refusal.hint)
+                    groups.setdefault(key, Reason(subgraph.index, node.op, refusal, [])).nodes.append(
+                        node.index
+                    )
+        return sorted(
+            groups.values(), key=lambda group: (group.subgraph != self.entry.index, -len(group.nodes))
+        )
+
+    @property
+    def notes(self) -> list[Note]:
+        """Why rewrites were not used, and which other forms were tried, grouped as `reasons` are."""
+        groups: dict[Hashable, Note] = {}
+        for subgraph in self.report.subgraphs:
+            for node in subgraph.nodes:
+                for text in (self._short(note, subgraph.index, node) for note in node.notes):
+                    places = groups.setdefault((node.op, gist(text)), Note(node.op, text, [])).places
+                    if (subgraph.index, node.index) not in places[-1:]:
+                        places.append((subgraph.index, node.index))
+        return sorted(groups.values(), key=lambda group: -len(group.places))
+
+    def refusal_of(self, subgraph: int, node: NodeReport) -> Refusal | None:
+        """A node's refusal, without the names of its tensors."""
+        if node.refusal is None:
+            return None
+        reason, hint = (
+            self._short(text, subgraph, node) for text in (node.refusal.reason, node.refusal.hint)
+        )
+        return node.refusal._replace(reason=reason, hint=hint)
+
+    def _short(self, text: str, subgraph: int, node: NodeReport) -> str:
+        owner = self.entry.graph.subgraphs[subgraph]
+        return without_names(text, owner.nodes[node.index], owner)
 
     def to_json(self) -> dict[str, Any]:
         """`Report.to_json` with the grouped reasons, and every partition and node."""
@@ -66,6 +108,7 @@ class Explanation:
                 }
                 for subgraph, op, refusal, nodes in self.reasons
             ],
+            "notes": [note._asdict() for note in self.notes],
             "subgraphs": [
                 _subgraph_json(found, self.entry.graph.subgraphs[found.index])
                 for found in self.report.subgraphs
@@ -117,4 +160,6 @@ def _node_json(node: NodeReport) -> dict[str, Any]:
         "partition": node.partition,
         "operations": list(node.operations),
         "decodes_weights": node.weights,
+        "rewrite": node.rewrite,
+        "notes": list(node.notes),
     }

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from nnapi_py import DriverLostError
+from nnapi_py import DriverError, DriverLostError
 from nnapi_py.supervisor import call_in_child
 
 from ..agreement import Runs, random_inputs
@@ -15,10 +15,12 @@ from ..engine.delegates import DriverDelegate
 from ..engine.options import NO_DRIVER
 from ..engine.report import Report
 from ..framework import SimpleDelegate
+from .c_reproducer import with_c_source
 from .dissection import Dissection, Part, Values
 from .explain import Explanation, explain
 from .reduction import reduction_of
-from .reference import Cpu, NoReferenceError, Reference
+from .reference import Cpu, NoReferenceError, Reference, default_tolerance
+from .system_delegate import reconnected
 from .trials import Tester
 from .verification import Finding, Reduction, Verification, unchecked_nodes
 from .workload import Workload
@@ -27,7 +29,7 @@ T = TypeVar("T")
 
 
 class FailureSearch:
-    """Runs parts of a workload, each on a delegate from `open_delegate`.
+    """Runs parts of a workload, on the delegate that `open_delegate` gives.
 
     in_children: each runs in a child process, so it may crash. This process must not have loaded the driver.
     """
@@ -36,6 +38,7 @@ class FailureSearch:
         self, workload: Workload, open_delegate: Callable[[], SimpleDelegate], *, in_children: bool = False
     ) -> None:
         self._entry, self._open, self._in_children = workload.entry, open_delegate, in_children
+        self._delegate: SimpleDelegate | None = None
         self._runs = workload.runs_like(0)
         self._explanation = Explanation(self._entry, self._report())
         self._model = Dissection(self._entry.as_primary(), self._runs[0], self._explanation.on_cpu)
@@ -62,6 +65,10 @@ class FailureSearch:
         result.reduction = self._reduce(nodes[: last + 1]) if reduce else None
         return result
 
+    def _working_delegate(self) -> SimpleDelegate:
+        self._delegate = reconnected(self._open() if self._delegate is None else self._delegate)
+        return self._delegate
+
     def _call(self, work: Callable[[], T]) -> T:
         return call_in_child(work) if self._in_children else work()
 
@@ -69,7 +76,7 @@ class FailureSearch:
         """The delegate's report, or if it fails while it plans, that of a plan with no driver."""
 
         def plan(dry: bool) -> Report:
-            delegate = self._open()
+            delegate = self._working_delegate()
             if dry and isinstance(delegate, DriverDelegate):
                 delegate = delegate.replace(driver=NO_DRIVER, accelerator_name=None, cache_dir=None)
             return explain(self._entry, delegate).report
@@ -80,7 +87,7 @@ class FailureSearch:
 
     def _failure(self, part: Part, inputs: Runs) -> str:
         def attempt() -> None:
-            Tester(self._entry, self._open(), 1).run(part, inputs)
+            Tester(self._entry, self._working_delegate(), 1).run(part, inputs)
 
         try:
             self._call(attempt)
@@ -117,8 +124,17 @@ class FailureSearch:
         for kept, part, values in candidates:
             for inputs in part.feed(values, len(self._runs)):
                 if self._failure(part, [inputs]):
-                    return reduction_of(part, kept, inputs)
+                    return self._with_c_source(reduction_of(part, kept, nodes[-1], inputs))
         return None
+
+    def _with_c_source(self, reduction: Reduction) -> Reduction:
+        def printed() -> Reduction:
+            delegate = Tester(self._entry, self._working_delegate(), 1).delegate_for(None)
+            return with_c_source(reduction, delegate, Cpu({}), default_tolerance(delegate))
+
+        with suppress(DriverError, DriverLostError):  # it may fail while it plans
+            return self._call(printed)
+        return reduction
 
 
 def describe_failure(error: Exception) -> str:

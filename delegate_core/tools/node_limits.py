@@ -109,7 +109,9 @@ def _difference(
         if op == "TOPK_V2" and given and _picks_equal_values(given[0], ours, theirs):
             continue
         for index, result, wanted in zip(main.outputs, ours, theirs):
-            magnitude = _magnitude(main, given, wanted, tolerance) if wanted.dtype.kind in "fc" else 1.0
+            magnitude = (
+                rounding_magnitude(main, given, wanted, tolerance) if wanted.dtype.kind in "fc" else 1.0
+            )
             if text := difference(result, wanted, main.tensors[index], tolerance, magnitude):
                 return Finding("differs", text, number)
     return None
@@ -122,10 +124,10 @@ def _picks_equal_values(scores: Array, ours: Sequence[Array], theirs: Sequence[A
         return False
     if not ((indexes >= 0) & (indexes < scores.shape[-1])).all() or not np.diff(np.sort(indexes)).all():
         return False
-    return np.array_equal(*(np.take_along_axis(scores, found, -1) for found in (indexes, theirs[1])))
+    return np.array_equal(np.take_along_axis(scores, indexes, -1), np.take_along_axis(scores, theirs[1], -1))
 
 
-def _magnitude(main: Subgraph, inputs: Sequence[Array], result: Array, tolerance: Tolerance) -> float:
+def rounding_magnitude(main: Subgraph, inputs: Sequence[Array], result: Array, tolerance: Tolerance) -> float:
     """The size of the numbers that a float op rounds on its way to a result."""
     node, own = main.nodes[-1], _peak([result])
     constants = [t for t in main.tensors if t.data is not None and t.dtype.startswith("float")]

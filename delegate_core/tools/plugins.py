@@ -36,7 +36,7 @@ def load_function(name: str) -> Callable[..., Any]:
     found = getattr(_load(module), attribute, None)
     if not callable(found):
         raise ValueError(f"{module} has no function {attribute}")
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def _load(plugin: str) -> ModuleType:

@@ -34,17 +34,16 @@ def reduce_fault(checks: NodeChecks, evidence: Evidence, fails: Fails) -> Reduct
     for kept in (fewest, nodes):
         part = model.cut(kept, shown, values)
         runs = part.feed(values, checks.count)
-        candidates = (reduction_of(part, kept, runs[number]) for number in invocations)
+        candidates = (reduction_of(part, kept, node, runs[number]) for number in invocations)
         if found := next((each for each in candidates if fails(each.model, each.inputs)), None):
             return found
     return None
 
 
-def reduction_of(part: Part, nodes: Sequence[int], inputs: Sequence[Array]) -> Reduction:
+def reduction_of(part: Part, nodes: Sequence[int], wrong: int, inputs: Sequence[Array]) -> Reduction:
     main = part.graph.subgraphs[0]
-    return Reduction(
-        write(part.graph), [main.tensors[i].name for i in main.inputs], list(inputs), list(nodes)
-    )
+    names = [main.tensors[index].name for index in main.inputs]
+    return Reduction(write(part.graph), names, list(inputs), list(nodes), part.places[0, wrong][1])
 
 
 def _is_wrong_among(checks: NodeChecks, evidence: Evidence, nodes: Sequence[int]) -> bool:

@@ -10,9 +10,12 @@ from typing import NamedTuple
 from nnapi_py import DriverLostError
 from nnapi_py.supervisor import call_in_child
 
-from ..agreement import OutputAgreement, Runs, Tolerance, model_agreement
+from ..agreement import FP16, TIGHT, OutputAgreement, Runs, Tolerance, model_agreement
 from ..agreement.cpu import CANNOT_RUN, run_kernels
 from ..agreement.op_references import OpReferences, ReferenceDelegate
+from ..agreement.ranking import without_unused_detections
+from ..engine.any_delegate import allows_fp16
+from ..framework import SimpleDelegate
 from ..graph import Graph, write
 
 #: TFLite's kernel sets in the order to try them. The reference kernels can be a hundred times slower.
@@ -24,6 +27,11 @@ class Limits(NamedTuple):
 
     tolerance: Tolerance
     floor: float = 0.0
+
+
+def default_tolerance(delegate: SimpleDelegate) -> Tolerance:
+    """How far one op may be off: one quantisation step, and the rounding of the floats that are allowed."""
+    return FP16 if allows_fp16(delegate) else TIGHT
 
 
 class NoReferenceError(ValueError):
@@ -85,15 +93,18 @@ class Reference:
             if kernels not in self.known and kernels not in self.errors:
                 model = self._model
                 try:
-                    self.known[kernels] = self.cpu.run(model, kernels, self.inputs)
+                    runs = self.cpu.run(model, kernels, self.inputs)
+                    self.known[kernels] = [
+                        without_unused_detections(self.graph.subgraphs[0], each) for each in runs
+                    ]
                 except CANNOT_RUN as error:
-                    self.errors[kernels] = str(error).strip()
+                    self.errors[kernels] = str(error).strip().partition("\n")[0]
             if kernels in self.known:
                 yield kernels, self.known[kernels]
         if not self.known:
-            raise NoReferenceError(
-                f"TFLite's CPU kernels can't run the model: {self.errors[QUICKEST_FIRST[0]]}"
-            )
+            why = self.errors[QUICKEST_FIRST[0]]
+            hint = " Give a function for it, with --op-reference or op_references" * ("custom op" in why)
+            raise NoReferenceError(f"TFLite's CPU kernels can't run the model: {why}{hint}")
 
     def first(self) -> Runs:
         """The outputs of the quickest kernel set that can run the graph."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import Any, TypeVar
 
 import nnapi_py
 
-from ..engine.delegates import NnapiDelegate
+from ..engine.delegates import DriverDelegate, NnapiDelegate
 from ..framework import SimpleDelegate
+
+AnyDelegate = TypeVar("AnyDelegate", bound=SimpleDelegate)
 
 
 def system_delegate() -> NnapiDelegate:
@@ -15,6 +17,10 @@ def system_delegate() -> NnapiDelegate:
     return NnapiDelegate(driver=nnapi_py.load(stub_fallback=False))
 
 
-def reopened(delegate: SimpleDelegate) -> Callable[[], SimpleDelegate]:
-    """A function that gives a working copy of a delegate, connecting again if its remote driver was lost."""
-    return lambda: delegate
+def reconnected(delegate: AnyDelegate) -> AnyDelegate:
+    """The delegate, or a copy on a new connection if its remote driver has been lost."""
+    if not isinstance(delegate, DriverDelegate) or delegate.runtime is None:
+        return delegate
+    runtime = delegate.runtime.reconnected()
+    copy: Any = delegate if runtime is delegate.runtime else delegate.replace(driver=runtime)
+    return copy  # type: ignore[no-any-return]

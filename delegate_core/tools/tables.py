@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from ..engine.report import NodeReport, Report
-from .explain import Explanation
+from .explain import Explanation, Reason
+from .grouping import gist
 from .verification import Distance, Verification
 
 BACKENDS = {"nnapi": "NNAPI", "neuron": "Neuron"}
@@ -51,6 +52,14 @@ def ranges(nodes: Iterable[int]) -> str:
     return shown + (f" and {sum(map(len, runs[_RANGES_SHOWN:]))} more" if runs[_RANGES_SHOWN:] else "")
 
 
+def places(nodes: Sequence[tuple[int, int]], main: int) -> str:
+    """Nodes given as (subgraph, index). Those of one subgraph are listed, and the rest counted."""
+    shown = main if any(subgraph == main for subgraph, _ in nodes) else nodes[0][0]
+    listed = sorted(node for subgraph, node in nodes if subgraph == shown)
+    text = ranges(listed) + f" of subgraph {shown}" * (shown != main)
+    return text + f", and {len(nodes) - len(listed)} in other subgraphs" * (len(listed) < len(nodes))
+
+
 def label(subgraph: int, number: int, main: int) -> str:
     """A node or a partition. Outside the `main` subgraph it is SUBGRAPH:NUMBER."""
     return str(number) if subgraph == main else f"{subgraph}:{number}"
@@ -60,12 +69,13 @@ def place(node: NodeReport) -> str:
     return "CPU" if node.partition is None else f"partition {node.partition}"
 
 
-def became(node: NodeReport) -> str:
+def became(explanation: Explanation, subgraph: int, node: NodeReport) -> str:
     """The operations that a node became, or why it stays on the CPU."""
     if node.refusal:
-        return str(node.refusal)
+        return str(explanation.refusal_of(subgraph, node))
     counts = Counter(node.operations)
-    return ", ".join(name + f" x{count}" * (count > 1) for name, count in counts.items()) or "no operation"
+    text = ", ".join(name + f" x{count}" * (count > 1) for name, count in counts.items()) or "no operation"
+    return text + f" (rewrite {node.rewrite})" * bool(node.rewrite)
 
 
 def off_by(found: Distance | None) -> str:
@@ -91,20 +101,31 @@ def partitions(explanation: Explanation) -> Table:
 
 
 def reasons(explanation: Explanation) -> Table:
-    """The nodes on the CPU, grouped by op and reason."""
+    """The nodes on the CPU, grouped by op and reason across all subgraphs, the most frequent first."""
+    groups: dict[Hashable, tuple[Reason, list[tuple[int, int]]]] = {}
+    for reason in explanation.reasons:
+        key = reason.op, gist(reason.refusal.reason), gist(reason.refusal.hint)
+        groups.setdefault(key, (reason, []))[1].extend((reason.subgraph, node) for node in reason.nodes)
     rows = [
         [
             op,
             str(len(nodes)),
-            ranges(nodes) + f" of subgraph {subgraph}" * (subgraph != explanation.entry.index),
+            places(nodes, explanation.entry.index),
             refusal.reason.removeprefix(f"{op}: "),
             refusal.hint,
         ]
-        for subgraph, op, refusal, nodes in explanation.reasons
+        for (_, op, refusal, _), nodes in sorted(groups.values(), key=lambda group: -len(group[1]))
     ]
     columns = ["On the CPU", ">Count", "Nodes", "Reason", "Would help"]
     shown = len(columns) if any(row[-1] for row in rows) else -1
     return Table(columns[:shown], [row[:shown] for row in rows])
+
+
+def notes(explanation: Explanation) -> Table:
+    """The rewrites that were not used and the forms that were tried, grouped by op and remark."""
+    main = explanation.entry.index
+    rows = [[op, str(len(nodes)), places(nodes, main), text] for op, text, nodes in explanation.notes]
+    return Table(["Op", ">Count", "Nodes", "Note"], rows)
 
 
 def outputs(verification: Verification) -> Table:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,13 +12,14 @@ import numpy as np
 from nnapi_py.spec import Array
 
 from ..agreement import Runs
+from ..agreement.ranking import without_unused_detections
 from ..engine.any_delegate import InterpreterSession, open_session
 from ..engine.delegates import DriverDelegate
 from ..engine.errors import NothingDelegatedWarning
 from ..engine.report import Report
 from ..engine.session import Session
 from ..framework import SimpleDelegate
-from ..graph import write
+from ..graph import Subgraph, write
 from .dissection import Part
 from .verification import Finding
 from .workload import Entry
@@ -54,49 +55,59 @@ class Tester:
     def run_whole(self, inputs: Runs) -> Trial:
         """A trial of the user's own model. The first invocation is then run again and again."""
         with _quietly(), self._entry.session(self._with_options()) as session:
-            return self._trial(session, inputs, repeat=True)
+            return self._trial(session, self._entry.subgraph, inputs, repeat=True)
 
     def run(self, part: Part, inputs: Runs, *, repeat: bool = False) -> Trial:
         """A trial of a part."""
         with _quietly(), open_session(write(part.graph), self.delegate_for(part)) as session:
-            return self._trial(session, inputs, repeat)
+            return self._trial(session, part.graph.subgraphs[0], inputs, repeat)
 
     def delegate_for(self, part: Part | None) -> SimpleDelegate:
         """The delegate with the choices that it made for a part's nodes, or with None for no node at all."""
         if not isinstance(self._delegate, DriverDelegate):
             return self._delegate
         options, places = self._delegate.options, part.places if part else {}
-        given = (
-            (self._entry.place(s, n), operation)
-            for s, n, operation in getattr(options, "avoid_operations", ())
-        )
-        skipped = {places.get(self._entry.place(*node)) for node in options.skip_nodes}  # type: ignore[misc]
-        chosen = {
-            "skip_nodes": (skipped - {None}) | (part.on_cpu if part else set()),
-            "avoid_operations": [
-                (*places[place], operation) for place, operation in given if place in places
-            ],
+        skipped: Any = options.skip_nodes
+        moved = {
+            place: places.get(self._entry.place(*place))
+            for place in (*skipped, *(a[:2] for a in options.avoid_operations))
         }
-        return self._with_options(**{k: v for k, v in (_FOR_PARTS | chosen).items() if hasattr(options, k)})
+        return self._with_options(
+            **_FOR_PARTS,
+            skip_nodes={moved[place] for place in skipped if moved[place]} | (part.on_cpu if part else set()),
+            avoid_operations=[
+                (*place, name) for s, n, name in options.avoid_operations if (place := moved[s, n])
+            ],
+        )
 
     def _with_options(self, **options: Any) -> SimpleDelegate:
         if not isinstance(self._delegate, DriverDelegate):
             return self._delegate
         return self._delegate.replace(before_execution=self._fill_outputs, **options)
 
-    def _trial(self, session: Session | InterpreterSession, inputs: Runs, repeat: bool) -> Trial:
-        self._fill = _FILLS[0]
-        outputs = [session.run(*arrays) for arrays in inputs]
-        report = session.report
-        return Trial(outputs, report, self._repeat(session, inputs[0], outputs[0]) if repeat else {})
+    def _trial(
+        self, session: Session | InterpreterSession, main: Subgraph, inputs: Runs, repeat: bool
+    ) -> Trial:
+        def run(arrays: Sequence[Array]) -> list[Array]:
+            if isinstance(session, Session) and any(
+                a.shape != b.shape for a, b in zip(arrays, session.inputs)
+            ):
+                session.resize({position: array.shape for position, array in enumerate(arrays)})
+            return without_unused_detections(main, session.run(*arrays))
 
-    def _repeat(
-        self, session: Session | InterpreterSession, inputs: Sequence[Array], first: Sequence[Array]
-    ) -> dict[int, Finding]:
+        def restart() -> list[Array]:
+            session.reset_state()
+            return run(inputs[0])
+
+        self._fill = _FILLS[0]
+        outputs = list(map(run, inputs))
+        report = session.report
+        return Trial(outputs, report, self._repeat(restart, outputs[0]) if repeat else {})
+
+    def _repeat(self, restart: Callable[[], list[Array]], first: Sequence[Array]) -> dict[int, Finding]:
         def again(fill: int) -> dict[int, str]:
             self._fill = fill
-            session.reset_state()
-            changes = map(_change, first, session.run(*inputs))
+            changes = map(_change, first, restart())
             return {position: change for position, change in enumerate(changes) if change}
 
         for fill in [_FILLS[0]] * (self._repeats - 1) + [_FILLS[1]]:

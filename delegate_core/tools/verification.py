@@ -73,6 +73,10 @@ class Reduction(NamedTuple):
     input_names: list[str]
     inputs: list[Array]
     nodes: list[int]
+    #: The wrong node's index in `model`.
+    position: int
+    #: A C program that gives the driver the same operations, if there can be one.
+    c_source: str | None = None
 
 
 @dataclass

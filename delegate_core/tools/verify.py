@@ -11,14 +11,14 @@ from typing import Any
 from nnapi_py import DriverError, DriverLostError
 from nnapi_py.spec import Array
 
-from ..agreement import FP16, INVOCATIONS, TIGHT, Runs, Tolerance, without_hybrid_ops
+from ..agreement import INVOCATIONS, Runs, Tolerance, without_hybrid_ops
 from ..agreement.op_references import OpReferences
-from ..engine.any_delegate import allows_fp16
 from ..engine.delegates import DriverDelegate
 from ..framework import SimpleDelegate
 from ..graph import ModelFile
 from ..graph.model_file import Source
 from ..runtimes import interpreter_module
+from .c_reproducer import with_c_source
 from .dissection import Dissection, has_state
 from .explain import Explanation
 from .failures import FailureSearch, describe_failure
@@ -27,8 +27,8 @@ from .node_checks import NodeChecks
 from .node_limits import distance
 from .own_reference import Comparator, expected_outputs, judge_outputs
 from .reduction import reduce_fault
-from .reference import Cpu, Limits, NoReferenceError, Reference
-from .system_delegate import reopened, system_delegate
+from .reference import Cpu, Limits, NoReferenceError, Reference, default_tolerance
+from .system_delegate import system_delegate
 from .trials import Tester, Trial
 from .verification import Verification, unchecked_nodes
 from .workload import Entry, Progress, Workload
@@ -36,11 +36,6 @@ from .workload import Entry, Progress, Workload
 REPEATS = 2
 #: The nodes of a model without state are checked on as many invocations as have results of this size in all.
 EXPOSED_BYTES = 12 << 20
-
-
-def default_tolerance(delegate: SimpleDelegate) -> Tolerance:
-    """How far one op may be off: one quantisation step, and the rounding of the floats that are allowed."""
-    return FP16 if allows_fp16(delegate) else TIGHT
 
 
 def verify(
@@ -87,7 +82,7 @@ def verify(
             Reference(run.cpu, run.graph, run.inputs).first()  # the model or its inputs may be at fault
         elif not isinstance(error, DriverError | DriverLostError):
             raise
-        return FailureSearch(model, reopened(delegate)).verification(describe_failure(error), reduce)
+        return FailureSearch(model, lambda: delegate).verification(describe_failure(error), reduce)
     return run.judge(trial, own, comparator, reduce, progress)
 
 
@@ -144,8 +139,10 @@ class _Run:
         ) as error:  # the driver, or our writer, refuses a model made from this one
             result.nodes_checked = False
             result.notes.append(f"The nodes could not all be checked: {describe_failure(error)}")
-        if reduce and checks.evidence:
-            result.reduction = reduce_fault(checks, checks.evidence, self._fails)
+        if reduce and checks.evidence and (found := reduce_fault(checks, checks.evidence, self._fails)):
+            result.reduction = with_c_source(
+                found, self.tester.delegate_for(None), self.cpu, self.limits.tolerance
+            )
         return result
 
     def _reference(self, explanation: Explanation) -> Reference:

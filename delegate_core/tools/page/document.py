@@ -45,6 +45,7 @@ def _sections(explanation: Explanation, verification: Verification | None) -> It
         yield tag(
             "p", tag("strong", verification.verdict), first.detail if first else "", class_=f"verdict {mood}"
         )
+        yield from (tag("p", note, class_="note") for note in verification.notes)
     yield _figures(explanation)
     yield _partitions(explanation, {result.node for result in results if result.faulty})
     if verification and verification.outputs:
@@ -53,6 +54,8 @@ def _sections(explanation: Explanation, verification: Verification | None) -> It
         yield _section("Relative error by node", legend, plot, _table(tables.outputs(verification)))
     if explanation.reasons:
         yield _section("Why nodes stay on the CPU", _table(tables.reasons(explanation)))
+    if explanation.notes:
+        yield _section("Rewrites and forms that were not used", _table(tables.notes(explanation)))
     yield _nodes(explanation, results)
 
 
@@ -112,7 +115,7 @@ def _nodes(explanation: Explanation, results: Sequence[NodeResult]) -> Markup:
     for report in explanation.report.subgraphs:
         for node in report.nodes:
             result = results[node.index] if results and report.index == main else None
-            values = [tables.label(report.index, node.index, main), *_node_cells(node, result)]
+            values = [tables.label(report.index, node.index, main), *_node_cells(explanation, node, result)]
             kinds = ["cpu" if node.refusal else "driver", "weights" if node.weights else "compute"]
             kinds += ["wrong"] if result and result.faulty else []
             cells = _cells("td", columns, values)
@@ -139,9 +142,14 @@ def _nodes(explanation: Explanation, results: Sequence[NodeResult]) -> Markup:
     return _section("Nodes", controls, _frame(columns, rows, id="nodes"))
 
 
-def _node_cells(node: NodeReport, result: NodeResult | None) -> list[str]:
+def _node_cells(explanation: Explanation, node: NodeReport, result: NodeResult | None) -> list[str]:
     where = tag("span", tag("i", class_=colour(node)), tables.place(node), class_="place")
-    cells = [node.op, tag("span", node.name, class_="tensor", title=node.name), where, tables.became(node)]
+    cells = [
+        node.op,
+        tag("span", node.name, class_="tensor", title=node.name),
+        where,
+        tables.became(explanation, explanation.entry.index, node),
+    ]
     if result is None:
         return [*cells, "", "", ""]
     status = tag("span", result.status, class_="place", title=result.detail)

@@ -5,7 +5,7 @@ import pytest
 import stub_driver
 from delegate_core.graph import GraphBuilder, read
 from stub_driver import WrongKernel
-from support.commands import demo, on_stub, saved
+from support.commands import demo, finish, on_stub, saved, start
 from support.shared import shared
 
 #: Between them: hybrid ops, LSTM state, resource variables, WHILE, a composite, fp16 and a custom op.
@@ -85,3 +85,18 @@ def test_a_model_that_no_driver_could_take_neither_fails_nor_passes(tmp_path):
     done = on_stub("verify", saved(tmp_path, b.write(b.op("REAL", x, dtype="float32"))), "--json")
     assert (done.status, done.json["passed"], done.json["delegated"]) == (0, False, 0)
     assert done.json["verdict"].startswith("NOT VERIFIED")
+
+
+def test_a_crash_is_bisected_to_its_node(tmp_path):
+    arguments = "verify", demo(tmp_path), "--driver=stub", "--json", "--reduce", tmp_path / "small.tflite"
+    done = finish(start(*arguments, faults=[{"kind": "abort", "operation": "MAX_POOL_2D"}]))
+    assert (done.status, wrong_nodes(done.json), done.json["reduced_nodes"]) == (1, {4: "fails"}, [4])
+    assert "SIGABRT" in done.json["first_divergence"]["detail"]
+    assert "MAX_POOL_2D" in (tmp_path / "small.c").read_text()
+
+
+def test_dynamic_int4_is_held_to_the_dequantised_model():
+    done = on_stub("verify", shared("faults", "int4_fc.tflite"), "--input", shared("faults", "int4_fc.npz"))
+    if "version" in done.err:
+        pytest.skip("this TFLite runtime is too old for the model")
+    assert (done.status, "PASSED" in done.out) == (0, True)

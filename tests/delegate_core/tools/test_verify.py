@@ -1,15 +1,21 @@
 """Each kind of fault that `verify` tells apart, on small models."""
 
+import os
+
 import numpy as np
 import pytest
 
 import stub_driver
-from delegate_core import Mappings, NnapiDelegate, verify
+from delegate_core import Mappings, NnapiDelegate, agreement, bench, tune, verify
+from delegate_core.agreement import random_inputs
 from delegate_core.graph import GraphBuilder, read, write
 from delegate_core.graph.demo import demo_graph
-from nnapi_py import Op
-from stub_driver import Flaky, Unwritten, WrongKernel
-from support.engine import accumulator, both_backends
+from delegate_core.runtimes import make_interpreter
+from delegate_core.tools import node_checks
+from nnapi_py import LoadError, Op
+from stub_driver import Abort, Fail, Flaky, Unwritten, WrongKernel
+from support.c_programs import compile_c, run_c
+from support.engine import accumulator, both_backends, calls
 from support.sample_graphs import loop_graph
 
 DEMO = write(demo_graph())
@@ -117,3 +123,113 @@ def test_new_shapes_and_fp16():
         result = run(options={"allow_fp16": True})
     assert result.passed
     assert result.nodes[0].isolated.error > 1e-5
+
+
+def lookup():
+    b = GraphBuilder()
+    ids = b.op("RESHAPE", b.input((1, 4), "int32"), np.int32([4]), shape=(4,))
+    table = np.random.default_rng(0).standard_normal((1000, 8), np.float32)
+    return b.write(b.op("GATHER", table, ids, shape=(4, 8)))
+
+
+def test_a_driver_that_drops_the_high_bits_of_an_id_is_caught():
+    def low_bits(call, outputs):
+        table, ids = call.inputs[0].value, call.inputs[2].value
+        return [table[ids & 255].reshape(outputs[0].shape)]
+
+    assert run(lookup()).passed
+    assert wrong(run(lookup(), WrongKernel("GATHER", low_bits))) == {1: "differs"}
+
+
+def scaled(factor):
+    return lambda call, outputs: [outputs[0] * np.float32(factor)]
+
+
+def test_a_mask_or_small_values_dont_hide_a_quiet_fault():
+    b = GraphBuilder()
+    mask = np.float32([0, 0, 0, np.finfo(np.float32).min])
+    small = b.op("MUL", b.op("SOFTMAX", b.op("ADD", b.input((2, 4)), mask)), np.float32([1e-6]))
+    model = b.write(b.op("NEG", small))
+    for operation, node in ("SOFTMAX", 1), ("NEG", 3):
+        assert wrong(run(model, WrongKernel(operation, scaled(1.001)))) == {node: "differs"}
+    with stub_driver.use_profile("fp16"):
+        assert run(model, options={"allow_fp16": True}).nodes[0].status == "agrees"
+
+
+def test_a_quiet_fusion_is_found_though_the_outputs_agree():
+    mappings = Mappings()
+
+    @mappings.rewrite("NEG", "ABS")
+    def nearly(b, first, second):
+        return b.op(Op.MUL, b.op(Op.ABS, b.tensor(first.inputs[0])), np.float32([1.0005]), 0)
+
+    b = GraphBuilder()
+    result = run(
+        b.write(b.op("SIN", b.op("ABS", b.op("NEG", b.input((16,)))))), options={"mappings": mappings}
+    )
+    assert result.outputs[0].agrees
+    assert wrong(result) == {1: "ends a divergence"}
+
+
+def test_a_large_model_is_checked_in_stages(monkeypatch):
+    monkeypatch.setattr(node_checks, "STAGE_BYTES", 1)
+    assert run().verdict.startswith("PASSED: the outputs and 8 nodes")
+    assert wrong(run(DEMO, WrongKernel("MAX_POOL_2D", scaled(1.001)))) == {4: "differs"}
+
+
+def test_a_sound_model_reaches_the_driver_twice():
+    stub_driver.clear_history()
+    assert run().passed
+    assert len(calls("Compilation_finish")) == 2
+
+
+def test_a_kernel_set_that_aborts_is_not_the_drivers_fault(monkeypatch):
+    def make(model, kernels, **options):
+        return os.abort() if kernels == "optimised" else make_interpreter(model, kernels=kernels)
+
+    monkeypatch.setattr(agreement.cpu, "make_interpreter", make)
+    result = run(lookup())
+    assert result.passed
+    assert "optimised kernels can't run the model: SIGABRT" in result.notes[0]
+
+
+@both_backends
+def test_an_execution_that_fails_is_bisected_to_its_node(kind):
+    result = run(DEMO, Fail(operation="MAX_POOL_2D"), kind=kind, reduce=True)
+    assert (wrong(result), result.failed, result.reduction.nodes) == ({4: "fails"}, True, [4])
+    assert "OP_FAILED" in result.first_divergence.detail
+
+
+@pytest.mark.parametrize(("fault", "words"), [(Fail(), "no one node"), (Fail(nth=1), "did not fail again")])
+def test_a_failure_that_no_node_causes_blames_none(fault, words):
+    result = run(DEMO, fault)
+    assert (wrong(result), result.failed) == ({}, True)
+    assert words in result.notes[0]
+
+
+def test_a_remote_crash_is_bisected_on_new_connections():
+    result = run(DEMO, Abort(operation="MAX_POOL_2D"), options={"remote": "local"})
+    assert wrong(result) == {4: "fails"}
+    assert "SIGABRT" in result.first_divergence.detail
+
+
+def test_a_reproducer_has_the_invocation_that_fails():
+    b = GraphBuilder()
+    model = b.write(b.op("NEG", b.input((1,))))
+    last = random_inputs(read(model))[-1][0]
+    fault = WrongKernel("NEG", lambda call, outputs: [outputs[0] + (outputs[0] == -last)])
+    assert run(model, fault, reduce=True).reduction.inputs == [last]
+
+
+@pytest.mark.parametrize("fault", [WrongKernel("CONV_2D", nth=2), WrongKernel("ADD"), Fail(operation="ADD")])
+def test_the_c_reproducer_fails_only_on_the_faulty_driver(tmp_path, fault):
+    program = compile_c(run(DEMO, fault, reduce=True).reduction.c_source, tmp_path)
+    assert run_c(program).returncode == 0
+    with stub_driver.use_profile(stub_driver.Profile(faults=[fault])):
+        assert run_c(program).returncode == 1
+
+
+def test_the_stub_never_stands_in():
+    for tool in (verify, bench, tune):
+        with pytest.raises(LoadError, match="stub"):
+            tool(DEMO)
