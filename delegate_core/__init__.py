@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from .runtimes import MissingRuntimeError as MissingRuntimeError
     from .tools.bench import bench as bench
     from .tools.explain import explain as explain
+    from .tools.tune import tune as tune
     from .tools.verify import verify as verify
 
 #: The public names by module. Each is imported on first use, so that a program loads only its own part.
@@ -62,6 +63,7 @@ _MODULES = {
     "runtimes": ["MissingRuntimeError"],
     "tools.bench": ["bench"],
     "tools.explain": ["explain"],
+    "tools.tune": ["tune"],
     "tools.verify": ["verify"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -94,7 +94,7 @@ def _print(explanation: Explanation, operations: bool) -> None:
                 node.op,
                 tables.brief(node.name),
                 tables.place(node),
-                tables.became(explanation, subgraph.index, node),
+                tables.became(explanation.brief(subgraph.index, node)),
             ]
             for subgraph in report.subgraphs
             for node in subgraph.nodes

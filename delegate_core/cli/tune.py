@@ -72,9 +72,7 @@ def _print(result: Tuning, output: str | None) -> None:
     print_table(["Configuration", ">Delegated", ">Error", ">p50 ms", "Result"], rows)
     say()
     if result.remote:
-        say(
-            f"Times are the driver's alone, by the clock of {result.remote}. Its CPU is not timed."
-        )
+        say(f"Times are the driver's alone, by the clock of {result.remote}. Its CPU is not timed.")
     if result.best is None:
         say("FAILED: no configuration passes verify, so run this model on the CPU", "bold red")
         return

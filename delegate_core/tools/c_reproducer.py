@@ -66,7 +66,7 @@ def _program(reduction: Reduction, delegate: DriverDelegate, cpu: Cpu, tolerance
         for port, array in zip(segment.outputs, expected)
     ]
     printer = (neuron_py if plan.backend == "neuron" else nnapi_py).c_source.Printer()
-    return printer.reproducer(  # type: ignore[no-any-return]
+    return printer.reproducer(
         segment.spec,
         inputs,
         expected,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..engine.delegates import DriverDelegate, NnapiDelegate
@@ -60,7 +61,7 @@ class Explanation:
         groups: dict[Hashable, Reason] = {}
         for subgraph in self.report.subgraphs:
             for node in subgraph.nodes:
-                if refusal := self.refusal_of(subgraph.index, node):
+                if refusal := self.brief(subgraph.index, node).refusal:
                     key = subgraph.index, node.op, gist(refusal.reason), gist(refusal.hint)
                     groups.setdefault(key, Reason(subgraph.index, node.op, refusal, [])).nodes.append(
                         node.index
@@ -75,24 +76,20 @@ class Explanation:
         groups: dict[Hashable, Note] = {}
         for subgraph in self.report.subgraphs:
             for node in subgraph.nodes:
-                for text in (self._short(note, subgraph.index, node) for note in node.notes):
+                for text in self.brief(subgraph.index, node).notes:
                     places = groups.setdefault((node.op, gist(text)), Note(node.op, text, [])).places
                     if (subgraph.index, node.index) not in places[-1:]:
                         places.append((subgraph.index, node.index))
         return sorted(groups.values(), key=lambda group: -len(group.places))
 
-    def refusal_of(self, subgraph: int, node: NodeReport) -> Refusal | None:
-        """A node's refusal, without the names of its tensors."""
-        if node.refusal is None:
-            return None
-        reason, hint = (
-            self._short(text, subgraph, node) for text in (node.refusal.reason, node.refusal.hint)
-        )
-        return node.refusal._replace(reason=reason, hint=hint)
-
-    def _short(self, text: str, subgraph: int, node: NodeReport) -> str:
+    def brief(self, subgraph: int, node: NodeReport) -> NodeReport:
+        """A node's report, without the names of its tensors in its refusal and its notes."""
         owner = self.entry.graph.subgraphs[subgraph]
-        return without_names(text, owner.nodes[node.index], owner)
+        short = partial(without_names, node=owner.nodes[node.index], subgraph=owner)
+        refusal = node.refusal and node.refusal._replace(
+            reason=short(node.refusal.reason), hint=short(node.refusal.hint)
+        )
+        return node._replace(refusal=refusal, notes=tuple(map(short, node.notes)))
 
     def to_json(self) -> dict[str, Any]:
         """`Report.to_json` with the grouped reasons, and every partition and node."""

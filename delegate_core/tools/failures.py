@@ -49,6 +49,10 @@ class FailureSearch:
         nodes = self._model.running
         result = Verification(self._explanation, [], unchecked_nodes(self._explanation, self._model))
         result.instability = Finding("fails", failure)
+        if self._explanation.report.driver == NO_DRIVER:
+            result.notes.append(
+                "The driver failed while planning, so the partitions are those of a plan without it"
+            )
         if not self._prefix_failure(nodes):
             result.notes.append("It did not fail again, so no node can be blamed")
             return result

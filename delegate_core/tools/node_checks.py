@@ -18,7 +18,7 @@ from .dissection import Dissection, Part, Values
 from .node_limits import distance, node_mismatch
 from .reference import Cpu, Limits, NoReferenceError, Reference
 from .trials import Tester
-from .verification import AGREES, UNCHECKED, Distance, Finding, NodeResult
+from .verification import AGREES, UNCHECKED, Distance, Finding, NodeResult, Verification
 
 #: A model whose results take more than this is checked in stages, each fed by the ones before it.
 STAGE_BYTES = 96 << 20
@@ -37,7 +37,7 @@ class Evidence(NamedTuple):
 
 
 class NodeChecks:
-    """Checks the nodes of a model for some invocations, and fills in their `results`."""
+    """Checks the nodes of a model for some invocations, and fills in their results in `verification`."""
 
     def __init__(
         self,
@@ -46,15 +46,16 @@ class NodeChecks:
         tester: Tester,
         cpu: Cpu,
         limits: Limits,
-        results: list[NodeResult],
+        verification: Verification,
     ) -> None:
         self.model, self.inputs, self.tester, self.cpu = model, inputs, tester, cpu
-        self.limits, self.results, self.count = limits, results, len(inputs)
+        self.limits, self.results, self.count = limits, verification.nodes, len(inputs)
+        self._planned = verification.explanation.main.nodes
         #: The model's inputs.
         self.given: Values = dict(zip(model.main.inputs, zip(*inputs)))
         #: For the first node that is wrong.
         self.evidence: Evidence | None = None
-        #: The results of unstable nodes. What the buffers show of them may not be what their readers got.
+        #: The results of unstable nodes, and of those after them. A buffer may not show what its readers got.
         self._unreliable: set[int] = set()
         self._retried = 0
 
@@ -67,7 +68,13 @@ class NodeChecks:
     def blame(self, evidence: Evidence) -> None:
         result = self.results[evidence.node]
         result.status, result.detail = evidence.finding.fault, evidence.finding.detail
-        self.evidence = self.evidence or evidence
+        if result.status == "differs" and self._is_spared(result):
+            result.status = "differs alone"
+        if (
+            self.evidence is None
+            or self.results[self.evidence.node].status == "differs alone" != result.status
+        ):
+            self.evidence = evidence
 
     def reference(self, part: Part, values: Values) -> Reference:
         """The right results of a part, for the inputs in `values`."""
@@ -84,6 +91,14 @@ class NodeChecks:
         part = self.model.cut([node], known=values)
         return node_mismatch(self.reference(part, values), part.seen(values), self.limits)
 
+    def _is_spared(self, result: NodeResult) -> bool:
+        """Whether the whole model sends none of the operations that a node was checked with."""
+        own = self._planned[result.node]
+        fused = [node for node in self._planned if node.rewrite == own.rewrite] if own.rewrite else [own]
+        return bool(result.operations) and all(
+            set(node.operations).isdisjoint(result.operations) for node in fused
+        )
+
     def _check_stage(
         self, stage: list[int], ours: Values, theirs: Values, repeat: bool, on_node: Callable[[], object]
     ) -> tuple[Values, Values]:
@@ -97,6 +112,7 @@ class NodeChecks:
         changing = {part.outputs[position]: finding for position, finding in trial.unstable.items()}
         for node in stage:
             result, indexes = self.results[node], self.model.results([node])
+            result.operations = trial.report.nodes[part.places[0, node][1]].operations
             if indexes and theirs:
                 result.accumulated = self.distance(indexes, ours, theirs)
             can_check = (
@@ -150,7 +166,7 @@ class NodeChecks:
             finding = own_changes[0]
         elif finding:
             finding = self._retry_alone(part, reference, finding)
-        if finding and finding.fault in _UNSTABLE:
+        if (finding and finding.fault in _UNSTABLE) or not self._unreliable.isdisjoint(part.inputs):
             self._unreliable.update(part.outputs)
         return finding
 

@@ -23,4 +23,4 @@ def reconnected(delegate: AnyDelegate) -> AnyDelegate:
         return delegate
     runtime = delegate.runtime.reconnected()
     copy: Any = delegate if runtime is delegate.runtime else delegate.replace(driver=runtime)
-    return copy  # type: ignore[no-any-return]
+    return copy

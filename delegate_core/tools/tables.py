@@ -69,10 +69,10 @@ def place(node: NodeReport) -> str:
     return "CPU" if node.partition is None else f"partition {node.partition}"
 
 
-def became(explanation: Explanation, subgraph: int, node: NodeReport) -> str:
+def became(node: NodeReport) -> str:
     """The operations that a node became, or why it stays on the CPU."""
     if node.refusal:
-        return str(explanation.refusal_of(subgraph, node))
+        return str(node.refusal)
     counts = Counter(node.operations)
     text = ", ".join(name + f" x{count}" * (count > 1) for name, count in counts.items()) or "no operation"
     return text + f" (rewrite {node.rewrite})" * bool(node.rewrite)

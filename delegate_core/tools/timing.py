@@ -67,7 +67,7 @@ def remote_of(delegate: SimpleDelegate) -> Remote | None:
 
 def timed(step: Callable[[], T], remote: Remote | None = None) -> tuple[T, Elapsed]:
     """What a step returns, and how long it took."""
-    before = remote and remote.usage
+    before = remote.usage if remote else None
     start = time.perf_counter_ns()
     result = step()
     wall = time.perf_counter_ns() - start

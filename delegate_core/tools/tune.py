@@ -13,7 +13,8 @@ import numpy as np
 from nnapi_py import DriverError, DriverLostError
 
 from ..agreement import INVOCATIONS
-from ..engine.delegates import DriverDelegate, NothingDelegatedWarning
+from ..engine.delegates import DriverDelegate
+from ..engine.errors import NothingDelegatedWarning
 from ..engine.nnapi_driver import REFERENCE_DEVICE
 from ..engine.report import Report
 from ..engine.settings import MadeFor, settings_document, storable_options
@@ -128,7 +129,9 @@ def tune(
         stored = {name: changed[name] for name in storable_options(backend) if name in changed}
         settings = settings_document(stored, backend, made_for)
     cpu_latency = None if remote else time_cpu(model, schedule, num_threads)[0]
-    return Tuning(model.entry, search.candidates, best, settings, cpu_latency, remote and remote.name)
+    return Tuning(
+        model.entry, search.candidates, best, settings, cpu_latency, remote.name if remote else None
+    )
 
 
 def _changed_options(delegate: DriverDelegate) -> dict[str, Any]:
@@ -203,8 +206,8 @@ class _Search:
             )
             yield from ((preference, {"execution_preference": preference}) for preference in others)
         if backend == "nnapi" and "use_burst_computation" not in self._fixed:
-            burst = not vars(start.delegate.options)["use_burst_computation"]
-            yield "bursts" if burst else "no bursts", {"use_burst_computation": burst}
+            yield "bursts", {"use_burst_computation": True}
+            yield "no bursts", {"use_burst_computation": False}
         # A remote device's CPU can't be timed, so what a partition saves there is not known.
         if start.report and not (remote_of(start.delegate) or start.delegate.options.require_full_delegation):
             partitions = start.report.subgraph(entry.index).partitions

@@ -18,6 +18,7 @@ FAULTS = {
     "nondeterministic": "gives different results for the same inputs",
     "unwritten": "leaves part of its output unwritten",
     "differs in context": "differs from the CPU inside its partition, though it is right alone",
+    "differs alone": "differs from the CPU when its result is an output, in a form that the model lacks",
     "ends a divergence": "is right by itself, but wrong when it can be fused with the nodes before it",
     "fails": "makes the delegate fail",
 }
@@ -56,6 +57,8 @@ class NodeResult:
     isolated: Distance | None = None
     #: From the CPU's own run of the model, so with the drift of all the nodes before it.
     accumulated: Distance | None = None
+    #: What the driver was sent for it while it was checked. In the whole model it may be fused or dropped.
+    operations: tuple[str, ...] = ()
 
     @property
     def faulty(self) -> bool:
@@ -100,8 +103,9 @@ class Verification:
 
     @property
     def first_divergence(self) -> NodeResult | None:
-        """The first node that is wrong."""
-        return next((node for node in self.nodes if node.faulty), None)
+        """The first node that is wrong in the model, or else the first that is wrong alone."""
+        faulty = (node for node in self.nodes if node.faulty)
+        return min(faulty, key=lambda node: node.status == "differs alone", default=None)
 
     @property
     def passed(self) -> bool:

@@ -106,7 +106,7 @@ class _Run:
         if not any(node.operations for subgraph in trial.report.subgraphs for node in subgraph.nodes):
             model = Dissection(self.graph, self.inputs[0])
             return Verification(explanation, [], unchecked_nodes(explanation, model))
-        cpu = self._reference(explanation)
+        cpu, own = self._reference(explanation), own and own[: len(self.inputs)]
         outputs = judge_outputs(trial.outputs, cpu, own, self.limits, comparator, self.entry.outputs)
         model, chosen = self._choose_invocations(explanation, trial, own or cpu.first())
         result = Verification(
@@ -122,7 +122,7 @@ class _Run:
 
         inputs = [self.inputs[number] for number in chosen]
         checks, done = (
-            NodeChecks(model, inputs, self.tester, self.cpu, self.limits, result.nodes),
+            NodeChecks(model, inputs, self.tester, self.cpu, self.limits, result),
             itertools.count(1),
         )
         try:

@@ -49,7 +49,10 @@ def _without_their_forms(
     entry, reports = workload.entry, result.explanation.main.nodes
     # Any of a node's operations may be the wrong one. A RESHAPE is the least likely.
     suspects = {
-        node: sorted(dict.fromkeys(reports[node].operations), key=lambda name: name == "RESHAPE")
+        node: sorted(
+            dict.fromkeys(reports[node].operations or result.nodes[node].operations),
+            key=lambda name: name == "RESHAPE",
+        )
         for node in wrong
         if forms[node] < _MOST_FORMS
     }

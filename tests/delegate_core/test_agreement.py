@@ -136,7 +136,7 @@ def judge(ours, *theirs, graph=None):
 
 @pytest.mark.parametrize("wrong", [0, 1.5, np.nan])
 def test_an_outlying_kernel_set_neither_widens_the_limit_nor_bears_a_result_out(wrong):
-    assert judge(1, 1, 1, wrong)[3:] == (0, 1e-3, True, "c")
+    assert judge(1, 1, 1, wrong)[3:7] == (0, 1e-3, True, "c")
     assert judge(1.01, 1, 1, wrong).differs
     assert judge(wrong, 1, 1, wrong).differs
 

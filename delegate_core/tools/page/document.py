@@ -115,7 +115,10 @@ def _nodes(explanation: Explanation, results: Sequence[NodeResult]) -> Markup:
     for report in explanation.report.subgraphs:
         for node in report.nodes:
             result = results[node.index] if results and report.index == main else None
-            values = [tables.label(report.index, node.index, main), *_node_cells(explanation, node, result)]
+            values = [
+                tables.label(report.index, node.index, main),
+                *_node_cells(explanation.brief(report.index, node), result),
+            ]
             kinds = ["cpu" if node.refusal else "driver", "weights" if node.weights else "compute"]
             kinds += ["wrong"] if result and result.faulty else []
             cells = _cells("td", columns, values)
@@ -142,13 +145,13 @@ def _nodes(explanation: Explanation, results: Sequence[NodeResult]) -> Markup:
     return _section("Nodes", controls, _frame(columns, rows, id="nodes"))
 
 
-def _node_cells(explanation: Explanation, node: NodeReport, result: NodeResult | None) -> list[str]:
+def _node_cells(node: NodeReport, result: NodeResult | None) -> list[str]:
     where = tag("span", tag("i", class_=colour(node)), tables.place(node), class_="place")
     cells = [
         node.op,
         tag("span", node.name, class_="tensor", title=node.name),
         where,
-        tables.became(explanation, explanation.entry.index, node),
+        tables.became(node),
     ]
     if result is None:
         return [*cells, "", "", ""]

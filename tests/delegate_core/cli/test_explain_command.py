@@ -74,7 +74,7 @@ def test_a_terminal_gets_styles_and_a_progress_bar_and_names_stay_text(tmp_path,
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "120")
     ours, theirs = pty.openpty()
-    process = start("verify", saved(tmp_path, hostile_model()), stdout=theirs, stderr=theirs)
+    process = start("verify", saved(tmp_path, hostile_model()), "--driver=stub", stdout=theirs, stderr=theirs)
     os.close(theirs)
     shown = b""
     with os.fdopen(ours, "rb", buffering=0) as screen, pytest.raises(OSError, match="Input/output"):  # noqa: PT012
@@ -83,3 +83,30 @@ def test_a_terminal_gets_styles_and_a_progress_bar_and_names_stay_text(tmp_path,
     assert finish(process).status == 0
     assert all(text in shown for text in (b"Verifying", b"\x1b[1m", b"[red]y[/red]", b"\\x1b[31mz"))
     assert b"\x07" not in shown
+
+
+def test_reasons_that_differ_in_names_and_numbers_are_one_short_group(tmp_path):
+    b = GraphBuilder()
+    inputs = [b.input((1, 4), name=f"layer_{number}/" * 100) for number in range(50)]
+    sizes = [b.input((2,), "int32", name=f"size_{number}/" * 100) for number in range(50)]
+    model = saved(tmp_path, b.write(*(b.op("TILE", x, size) for x, size in zip(inputs, sizes))))
+    done = on_stub("explain", model)
+    assert "TILE, 50 nodes: 0-49" in done.out
+    assert len(done.out) < 600
+    assert [len(reason["nodes"]) for reason in on_stub("explain", model, "--json").json["reasons"]] == [50]
+
+
+def test_it_says_which_rewrites_were_not_used(tmp_path):
+    plugin = tmp_path / "plugin.py"
+    plugin.write_text(
+        "from delegate_core import Kind, Mappings, Unsupported\n"
+        "mappings = Mappings()\n"
+        "@mappings.rewrite('NEG', 'ABS')\n"
+        "def shy(b, first, second):\n"
+        "    raise Unsupported(Kind.UNSUPPORTED_OPERAND_VALUE, 'not today')\n"
+    )
+    b = GraphBuilder()
+    model = saved(tmp_path, b.write(*(b.op("ABS", b.op("NEG", b.input((4,)))) for _ in range(2))))
+    out = on_stub("explain", model, "--plugin", plugin).out
+    assert "ABS, 2 nodes: 1, 3" in out
+    assert out.count("shy was not used: not today") == 1

@@ -104,7 +104,7 @@ def test_a_dead_driver_is_named(tmp_path, flags):
 
 def test_an_abort_names_the_signal_and_the_call(tmp_path):
     faults = [{"kind": "abort", "call": "Compilation_finish", "signal": "SIGSEGV"}]
-    done = finish(start("verify", demo(tmp_path), "--driver=stub", faults=faults))
+    done = finish(start("run", demo(tmp_path), "--driver=stub", faults=faults))
     done.refused("SIGSEGV", "ANeuralNetworksCompilation_finish", status=1)
 
 

@@ -71,3 +71,19 @@ def test_stub_exec_refuses_bad_usage():
     nnapi("stub", "exec", "--").refused("name a program")
     nnapi("stub", "exec", "--", "no-such-program").refused("no-such-program", "No such file")
     nnapi("stub", "exec", "--profile", "level-99", "--", "no-such-program").refused("int8-only")
+
+
+def test_bench_does_not_call_the_cpu_nnapi(tmp_path):
+    with stub_driver.use_profile("takes-nothing"):
+        out = on_stub("bench", demo(tmp_path), "--num-runs=2").out
+    assert "Nothing delegated" in out
+    assert "NNAPI" not in out.partition("\n")[2]
+
+
+def test_a_remote_bench_keeps_the_link_apart_and_says_what_ran_here(tmp_path):
+    command = "bench", demo(tmp_path), "--remote=local", "--num-runs=3", "--skip-ops=ADD"
+    with stub_driver.use_profile(stub_driver.Profile(devices=[stub_driver.Device(ms_per_operation=2.0)])):
+        found, out = on_stub(*command, "--json").json, on_stub(*command).out
+    assert found["latency_ms"]["min"] >= found["device_latency_ms"]["min"] >= 10
+    assert found["link_latency_ms"]["min"] > 0
+    assert "and the nodes that stay on the CPU, ran on this workstation" in out

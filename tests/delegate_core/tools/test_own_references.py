@@ -76,7 +76,7 @@ def test_any_delegates_wrong_node_is_named(sine, status):
 @pytest.mark.parametrize(("operation", "passes"), [(Op.ABS, True), (Op.NEG, False)])
 def test_a_custom_op_is_held_to_its_reference(operation, passes):
     mappings = Mappings()
-    mappings.custom("Size")(lambda b, x: b.op(operation, x))
+    mappings.maps("Size")(lambda b, x: b.op(operation, x))
     b = GraphBuilder()
     y = b.tensor((4,))
     b.node("Size", [b.op("SIN", b.input((4,)))], [y], custom_options=b"")

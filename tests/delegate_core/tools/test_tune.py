@@ -35,7 +35,8 @@ def test_the_settings_pass_verify_and_choose_the_fast_device(tmp_path, backend, 
         assert found["delegated"]
         other = saved(tmp_path, accumulator(), "other.tflite")
         on_stub("run", other, "--settings", settings).refused("another model")
-    on_stub("run", model, "--settings", settings).refused("made for the driver")
+    with stub_driver.use_profile(two_devices("fast")):
+        on_stub("run", model, "--settings", settings).refused("made for the driver")
     assert json.loads(settings.read_text())["nnapi_py"]["format"] == 1
 
 
