@@ -14,6 +14,8 @@ from ..graph.sparsity import positions
 
 #: The bits in an element of each type that is stored several to a byte.
 PACKED_BITS = {"int4": 4, "int2": 2}
+#: From this many elements on, weights are worth more operations to keep them in 8 bits.
+LARGE_WEIGHTS = 2**14
 
 
 class Scattered(NamedTuple):

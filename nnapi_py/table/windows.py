@@ -2,9 +2,23 @@
 
 from __future__ import annotations
 
-from ..codes import Padding
+import math
+
+from ..codes import OperandCode, Padding
+from ..spec import DTYPES, Shape
+
+#: Android's CPU device lays out the patches of a CONV_2D in one buffer, which it indexes with an int.
+MAX_PATCH_BYTES = 2**31 - 2
 
 _SAME = int(Padding.SAME)
+
+
+def patch_bytes(filter_type: int, filter_shape: Shape, pixels: int) -> int:
+    """The size of that buffer for a result of so many pixels. A per-channel filter needs none."""
+    if filter_type == OperandCode.TENSOR_QUANT8_SYMM_PER_CHANNEL:
+        return 0
+    width = 4 if DTYPES[filter_type].kind == "f" else 1  # float16 is computed as float32
+    return pixels * math.prod(filter_shape[1:]) * width
 
 
 def explicit_padding(size: int, extent: int, stride: int, scheme: int) -> tuple[int, int]:

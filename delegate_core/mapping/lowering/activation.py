@@ -31,12 +31,14 @@ def activate(b: Builder, x: Tensor, activation: str, like: Tensor | None = None)
     """A clamp or TANH as an operation of its own. The result is stored as `like` is, by default as `x` is."""
     like = x if like is None else like
     if activation == "TANH":
-        return quantize(b, unary(b, Op.TANH, dequantize(b, x)), like)
+        return quantize(b, Term(b, dequantize(b, x)).apply(Op.TANH).tensor, like)
     code = fuse_code(activation)
     if code == Activation.NONE:
         return requantize(b, x, like)
-    if x.dtype == "int32":
+    if x.dtype in ("int32", "float32") and x.dtype == like.dtype:
         return _CLAMPS[code](Term(b, x)).tensor
-    if alike(b, x, like):
-        return unary(b, Op[code.name], x)
-    return rescale(b, x, like, code)
+    ways = [
+        lambda: rescale(b, x, like, code),
+        lambda: quantize(b, _CLAMPS[code](Term(b, dequantize(b, x))).tensor, like),
+    ]
+    return b.first(lambda: unary(b, Op[code.name], x), *ways) if alike(b, x, like) else b.first(*ways)

@@ -5,14 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from nnapi_py.codes import Activation, Op
+from nnapi_py.spec import Array
 
 from ...graph.model import Tensor
 from ..builder import Builder
 from ..lowering.activation import activate
-from ..lowering.broadcast import binary, unary
+from ..lowering.broadcast import binary
+from ..lowering.piecewise import elementwise
 from ..lowering.quantization import number_like
-from ..lowering.terms import Term, evaluate, native_or_float
+from ..lowering.terms import Term, evaluate
 from ..registry import Mappings
 
 mappings = Mappings(builtin=False)
@@ -41,62 +45,86 @@ def clamp(b: Builder, x: Tensor) -> Tensor:
 
 @mappings.maps("RELU_0_TO_1")
 def relu_0_to_1(b: Builder, x: Tensor) -> Tensor:
+    if x.dtype == "float32":
+        return Term(b, x).times_above_zero(1).times_within_one(1).tensor
     return activate(b, activate(b, x, "RELU", b.output), "RELU_N1_TO_1")
 
 
 @mappings.maps("LOGISTIC", "TANH", version=3)
 def sigmoid(b: Builder, x: Tensor) -> Tensor:
     code = Op[b.node.op]
-    if x.scale and not _FINEST_SIGMOID_SCALE < x.scale < _COARSEST_SIGMOID_SCALE:
-        return evaluate(b, lambda x: x.apply(code), x)
-    return native_or_float(b, code, x)
+    native = [code] if not x.scale or _FINEST_SIGMOID_SCALE < x.scale < _COARSEST_SIGMOID_SCALE else []
+    return elementwise(b, x, np.tanh if code == Op.TANH else _logistic, lambda x: x.apply(code), *native)
 
 
 @mappings.maps("PRELU")
 def prelu(b: Builder, x: Tensor, alpha: Tensor) -> Tensor:
     return b.first(
-        lambda: binary(b, Op.PRELU, x, alpha, like=b.output),
-        lambda: evaluate(b, lambda x, alpha: x.relu() + _depth(x) * -alpha, x, alpha),
+        lambda: binary(b, Op.PRELU, x, alpha, like=b.output), lambda: evaluate(b, _sloped, x, alpha)
     )
 
 
 @mappings.maps("LEAKY_RELU", version=2)
 def leaky_relu(b: Builder, x: Tensor, *, alpha: float) -> Tensor:
-    return prelu(b, x, number_like(b, alpha, x))
+    def formula(x: Term) -> Term:
+        return _sloped(x, Term(b, number_like(b, alpha, x.tensor)))
+
+    return elementwise(
+        b, x, lambda x: np.where(x < 0, x * alpha, x), formula, Op.PRELU, number_like(b, alpha, x)
+    )
 
 
 @mappings.maps("ELU")
 def elu(b: Builder, x: Tensor) -> Tensor:
-    return b.first(
-        lambda: native_or_float(b, Op.ELU, x, 1.0),
-        lambda: evaluate(b, lambda x: x.relu() + ((-_depth(x)).apply(Op.EXP) - 1), x),
-    )
+    def formula(x: Term) -> Term:
+        return b.first(
+            lambda: x.apply(Op.ELU, 1.0),
+            lambda: x.combine(Op.MAXIMUM, x.combine(Op.MINIMUM, 0).apply(Op.EXP) - 1),
+            lambda: x.times_above_zero(1) + ((-x.times_above_zero(-1)).apply(Op.EXP) - 1),
+        )
+
+    return elementwise(b, x, lambda x: np.where(x < 0, np.expm1(x), x), formula, Op.ELU, 1.0)
 
 
 @mappings.maps("HARD_SWISH")
 def hard_swish(b: Builder, x: Tensor) -> Tensor:
-    return b.first(
-        lambda: unary(b, Op.HARD_SWISH, x, like=b.output),
-        lambda: evaluate(b, lambda x: x * (x.combine(Op.ADD, 3, Activation.RELU6) * (1 / 6)), x),
-    )
+    def formula(x: Term) -> Term:
+        return b.first(
+            lambda: x.apply(Op.HARD_SWISH), lambda: x.gated(x.combine(Op.ADD, 3, Activation.RELU6) * (1 / 6))
+        )
+
+    return elementwise(b, x, lambda x: x * (x + 3).clip(0, 6) / 6, formula, Op.HARD_SWISH)
 
 
 @mappings.maps("GELU", version=3)
 def gelu(b: Builder, x: Tensor, *, approximate: bool) -> Tensor:
     coefficients = _GELU_TANH if approximate else _GELU_EXACT
-    return evaluate(b, lambda x: x * _odd_polynomial(x, coefficients).apply(Op.LOGISTIC), x)
+    return elementwise(
+        b,
+        x,
+        lambda x: x * _logistic(x * np.polyval(coefficients[::-1], x * x)),
+        lambda x: x.gated(_odd_polynomial(x, coefficients).apply(Op.LOGISTIC)),
+    )
 
 
-def _depth(x: Term) -> Term:
-    """How far `x` is below zero."""
-    return x.combine(Op.MUL, -1, Activation.RELU)
+def _logistic(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
+def _sloped(x: Term, alpha: Term) -> Term:
+    """`x`, times `alpha` where it is below zero."""
+    return x.b.first(
+        lambda: x.combine(Op.PRELU, alpha), lambda: x.times_above_zero(1) + x.times_above_zero(-1) * -alpha
+    )
 
 
 def _odd_polynomial(x: Term, coefficients: Sequence[float]) -> Term:
-    """By Horner's rule in x * x / 16, a scale at which float16 can hold the coefficients too."""
-    square = x * (x * (1 / 16))
-    highest, *others = reversed([value * 16**power for power, value in enumerate(coefficients)])
-    total = square * highest + others[0]
-    for coefficient in others[1:]:
+    """By Horner's rule, in a multiple of `x` for which the highest coefficient is 1 and needs no product."""
+    factor = coefficients[-1] ** (1 / (2 * len(coefficients) - 1))
+    *others, highest = (value / factor ** (2 * power + 1) for power, value in enumerate(coefficients[:-1]))
+    x = x * factor
+    square = x * x
+    total = square + highest
+    for coefficient in reversed(others):
         total = total * square + coefficient
     return total * x

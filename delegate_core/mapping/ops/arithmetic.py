@@ -11,7 +11,9 @@ from ...graph.model import Tensor
 from ..builder import Builder
 from ..lowering.activation import activate, fuse_code
 from ..lowering.broadcast import binary, broadcast_to
-from ..lowering.quantization import negated, require_alike
+from ..lowering.in_float import or_float, picks_elements
+from ..lowering.quantization import BYTES, require_alike
+from ..lowering.quantized_arithmetic import amplified_product, excess, huge_sum, squared_distance, subtracted
 from ..lowering.terms import Term, evaluate
 from ..refusal import Kind, Unsupported
 from ..registry import Mappings
@@ -31,31 +33,52 @@ def arithmetic(b: Builder, code: Op, x: Tensor, y: Tensor, activation: str) -> T
             f"{b.output.name!r} is {b.output.dtype}, but TFLite makes it {x.dtype}",
         )
     if x.dtype == "int32":  # NNAPI fuses nothing into integer arithmetic
-        return activate(b, binary(b, code, x, y, Activation.NONE), activation)
-    return b.first(
-        lambda: binary(b, code, x, y, fused, like=b.output),
-        lambda: evaluate(b, lambda x, y: x.combine(code, y, fused), x, y),
-    )
+        whole = (
+            Term(b, x) - Term(b, y)
+            if code == Op.SUB
+            else Term(b, x).combine(code, Term(b, y), Activation.NONE)
+        )
+        return activate(b, whole.tensor, activation)
+
+    def form(x: Tensor, y: Tensor, like: Tensor) -> Tensor:
+        if code == Op.SUB:
+            ways = [lambda: subtracted(b, x, y, fused, like)]
+        else:
+            ways = [lambda: binary(b, code, x, y, fused, like=like)]
+        if code in (Op.ADD, Op.SUB):
+            ways.append(lambda: huge_sum(b, code, x, y, fused, like))
+        elif code == Op.MUL:
+            ways.append(lambda: amplified_product(b, x, y, fused, like))
+        return b.first(*ways)
+
+    return or_float(b, form, x, y)
 
 
 @mappings.maps("ADD", version=6, ignores=["pot_scale_int16"])
+@mappings.maps("SUB", version=5, ignores=["pot_scale_int16"])
 @mappings.maps("MUL", version=8)
-def add_or_mul(b: Builder, x: Tensor, y: Tensor, *, fused_activation_function: str) -> Tensor:
+def add_sub_or_mul(b: Builder, x: Tensor, y: Tensor, *, fused_activation_function: str) -> Tensor:
     return arithmetic(b, Op[b.node.op], x, y, fused_activation_function)
 
 
-@mappings.maps("SUB", version=5, ignores=["pot_scale_int16"])
-def sub(b: Builder, x: Tensor, y: Tensor, *, fused_activation_function: str) -> Tensor:
-    return b.first(
-        lambda: arithmetic(b, Op.SUB, x, y, fused_activation_function),
-        lambda: arithmetic(b, Op.ADD, x, negated(b, y), fused_activation_function),
-    )
-
-
 @mappings.maps("MAXIMUM", "MINIMUM", version=4)
+@picks_elements
 def extreme(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     require_alike(b, x, y, b.output)
-    return binary(b, Op[b.node.op], x, y, like=b.output)
+    largest = b.node.op == "MAXIMUM"
+
+    def by_excess() -> Tensor:
+        more = excess(b, x, y, x.scale)
+        if largest:
+            return binary(b, Op.ADD, y, more, Activation.NONE, like=b.output)
+        return subtracted(b, x, more, Activation.NONE, b.output)
+
+    def by_opposite() -> Tensor:
+        if x.dtype != "float32":
+            raise Unsupported(Kind.UNSUPPORTED_INPUT_TYPE, f"not every {x.dtype} value has an opposite")
+        return (-(-Term(b, x)).combine(Op.MINIMUM if largest else Op.MAXIMUM, -Term(b, y))).tensor
+
+    return b.first(lambda: binary(b, Op[b.node.op], x, y, like=b.output), by_excess, by_opposite)
 
 
 @mappings.maps("POW")
@@ -72,11 +95,9 @@ def power(b: Builder, x: Tensor, exponent: Tensor) -> Tensor:
 
 @mappings.maps("SQUARED_DIFFERENCE", version=2)
 def squared_difference(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    def formula(x: Term, y: Term) -> Term:
-        difference = x - y
-        return difference * difference
-
-    return evaluate(b, formula, x, y)
+    """An 8-bit one stays in 8 bits, if that is within a step for every pair of inputs."""
+    ways = [lambda: evaluate(b, lambda x, y: (x - y).squared(), x, y)]
+    return b.first(lambda: squared_distance(b, x, y, b.output), *ways) if x.dtype in BYTES else ways[0]()
 
 
 @mappings.maps("ADD_N")

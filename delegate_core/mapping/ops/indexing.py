@@ -15,9 +15,7 @@ from ..lowering import moves
 from ..lowering.axes import around, axis_of, integer, require_rank
 from ..lowering.broadcast import binary, select
 from ..lowering.lookup import require_small, require_within, take, take_in_batches
-from ..lowering.quantization import FLOAT, dequantize
 from ..lowering.terms import Term
-from ..lowering.weights import stored_weights
 from ..operands import MAX_RANK
 from ..refusal import Kind, Unsupported
 from ..registry import Mappings
@@ -50,30 +48,6 @@ def gather_nd(b: Builder, x: Tensor, indexes: Tensor) -> Tensor:
         parts = moves.split(b, steps.tensor, last, [1] * len(sizes))
         indexes = reduce(Term.__add__, (Term(b, part) for part in parts)).tensor
     return take(b, b.reshape(x, around(x.shape, 0, len(sizes))[1:]), indexes, 0)
-
-
-@mappings.maps("EMBEDDING_LOOKUP", version=4, integers=True)
-def embedding_lookup(b: Builder, ids: Tensor, table: Tensor) -> Tensor:
-    def rows(table: Tensor) -> Tensor:
-        if table.rank > MAX_RANK:
-            return take(b, table, ids, 0)
-        return b.first(lambda: b.op(Op.EMBEDDING_LOOKUP, ids, table), lambda: take(b, table, ids, 0))
-
-    def dequantized_rows(table: Tensor) -> Tensor:
-        if table.channels is None:
-            return dequantize(b, rows(table))
-        if table.channels.axis or table.channels.zero_points.any():
-            raise Unsupported(Kind.UNSUPPORTED_QUANTIZATION_TYPE, f"{table.name!r} is not symmetric by row")
-        scales = b.constant(table.channels.scales.reshape(-1, *(1,) * (table.rank - 1)))
-        values = dequantize(
-            b, rows(table._replace(channels=None, scale=1.0, data=b.value(table, "the table")))
-        )
-        return (Term(b, values) * Term(b, rows(scales))).tensor
-
-    if b.output.dtype == table.dtype or b.output.dtype != "float32":
-        return rows(table)
-    table = stored_weights(b, table, FLOAT)
-    return b.first(lambda: dequantized_rows(table), lambda: rows(dequantize(b, table)))
 
 
 @mappings.maps("HASHTABLE_LOOKUP", integers=True)

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nnapi_py.codes import Activation, Op
+from nnapi_py.codes import Op
 from nnapi_py.table.ops.lstm import GATES, cell_parameters, norm_parameters
 
 from ...graph.model import Tensor
 from ..builder import Builder
 from ..lowering import moves, recurrence
-from ..lowering.axes import axis_of
+from ..lowering.axes import axis_of, require_rank
 from ..lowering.integer_lstm import integer_cell
+from ..lowering.matrices import multiplied
+from ..lowering.negotiation import or_if_refused
+from ..lowering.plain_cells import lstm_step
 from ..lowering.recurrence import Cell, activation_code, as_float, by_name
 from ..lowering.terms import Term
 from ..refusal import Kind, Unsupported
@@ -64,8 +67,11 @@ def _cell(
     }
 
     def step(x: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
-        _, *following, y = b.named(Op.LSTM, x=x, **dict(zip(_STATE, state)), **shared)
-        return [y, *following]
+        def native() -> list[Tensor]:
+            _, *following, y = b.named(Op.LSTM, x=x, **dict(zip(_STATE, state)), **shared)
+            return [y, *following]
+
+        return or_if_refused(b, native, lambda: lstm_step(b, x, state, weights, activation, settings[1:3]))
 
     def sequence(x: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
         named = {"x": x, "time_major": bool(time_major), **dict(zip(_STATE, state)), **shared}
@@ -102,8 +108,9 @@ def _basic(
     b: Builder, x: Tensor, output_state: Tensor, weights: Tensor, bias: Tensor, cell_state: Tensor
 ) -> list[Tensor]:
     """The basic kernel has one matrix for all gates, and its intermediate results are outputs too."""
+    require_rank(weights, 2)
     joined = moves.concatenate(b, [x, output_state], axis_of(-1, x.rank))
-    gates = b.op(Op.FULLY_CONNECTED, joined, weights, bias, Activation.NONE)
+    gates = multiplied(b, joined, weights, bias)
     parts = moves.split(b, gates, 1, [gates.shape[1] // 4] * 4)
     admit, candidate, forget, emit = (Term(b, part) for part in parts)
     kept = forget.apply(Op.LOGISTIC) * Term(b, b.reshape(cell_state, parts[0].shape))

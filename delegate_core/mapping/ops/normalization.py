@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,13 @@ from nnapi_py.codes import Activation, Op
 
 from ...graph.model import Tensor
 from ..builder import Builder
-from ..lowering.broadcast import binary
-from ..lowering.terms import evaluate, native_or_float
+from ..lowering.axes import axis_of
+from ..lowering.broadcast import binary, unary
+from ..lowering.in_float import or_float
+from ..lowering.matrices import row_sums
+from ..lowering.quantization import FLOAT
+from ..lowering.terms import Term, evaluate, native_or_float
+from ..refusal import Kind, Unsupported
 from ..registry import Mappings
 
 mappings = Mappings(builtin=False)
@@ -21,16 +27,29 @@ mappings = Mappings(builtin=False)
 _SUM_LIMIT = 512
 #: Rounding can't take the total of one row past 2. A row that overflowed comes to hundreds.
 _IMPOSSIBLE_TOTAL = 16
+#: TFLite divides by no smaller length than this.
+_LEAST_NORM = 1e-6
 
 
 @mappings.maps("SOFTMAX", version=4)
 def softmax(b: Builder, x: Tensor, *, beta: float) -> Tensor:
-    if x.quantized and x.rank and _may_overflow(b, x, beta):
+    def in_float(x: Term) -> Term:
+        def plainly() -> Term:
+            if not beta > 0:
+                raise Unsupported(Kind.UNSUPPORTED_OPERAND_VALUE, f"beta is {beta}")
+            powers = (_below_peak(x) * beta if beta != 1 else _below_peak(x)).apply(Op.EXP)
+            return powers / _row_sums(powers)
+
         return b.first(
-            lambda: evaluate(b, lambda x: x.apply(Op.SOFTMAX, float(beta)), x),
-            lambda: _without_overflow(b, _along_last_axis(b, Op.SOFTMAX, x, float(beta))),
+            lambda: Term(b, _along_last_axis(b, Op.SOFTMAX, x.tensor, FLOAT, float(beta))), plainly
         )
-    return _along_last_axis(b, Op.SOFTMAX, x, float(beta))
+
+    def as_stored() -> Tensor:
+        return _along_last_axis(b, Op.SOFTMAX, x, b.output, float(beta))
+
+    if x.quantized and x.rank and _may_overflow(b, x, beta):
+        return b.first(lambda: evaluate(b, in_float, x), lambda: _without_overflow(b, as_stored()))
+    return b.first(as_stored, lambda: evaluate(b, in_float, x))
 
 
 def _may_overflow(b: Builder, x: Tensor, beta: float) -> bool:
@@ -58,26 +77,50 @@ def _usual_sum(x: Tensor, beta: float) -> float:
 
 @mappings.maps("LOG_SOFTMAX", version=2)
 def log_softmax(b: Builder, x: Tensor) -> Tensor:
-    return native_or_float(b, Op.LOG_SOFTMAX, x, 1.0, -1)
+    def plainly(x: Term) -> Term:
+        logits = _below_peak(x)
+        return logits - _row_sums(logits.apply(Op.EXP)).apply(Op.LOG)
+
+    return b.first(lambda: native_or_float(b, Op.LOG_SOFTMAX, x, 1.0, -1), lambda: evaluate(b, plainly, x))
 
 
 @mappings.maps("L2_NORMALIZATION", version=2)
 def l2_normalization(b: Builder, x: Tensor) -> Tensor:
-    return _along_last_axis(b, Op.L2_NORMALIZATION, x)
+    def plainly(x: Term) -> Term:
+        return x / _row_sums(x * x).apply(Op.SQRT).combine(Op.MAXIMUM, _LEAST_NORM)
+
+    return b.first(
+        lambda: or_float(b, partial(_along_last_axis, b, Op.L2_NORMALIZATION), x),
+        lambda: evaluate(b, plainly, x),
+    )
 
 
 @mappings.maps("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(
     b: Builder, x: Tensor, *, radius: int, bias: float, alpha: float, beta: float
 ) -> Tensor:
-    return _along_last_axis(
-        b, Op.LOCAL_RESPONSE_NORMALIZATION, x, radius, float(bias), float(alpha), float(beta)
+    scalars = radius, float(bias), float(alpha), float(beta)
+    return or_float(
+        b, lambda x, like: _along_last_axis(b, Op.LOCAL_RESPONSE_NORMALIZATION, x, like, *scalars), x
     )
 
 
-def _along_last_axis(b: Builder, code: Op, x: Tensor, *scalars: Any) -> Tensor:
+def _along_last_axis(b: Builder, code: Op, x: Tensor, like: Tensor, *scalars: Any) -> Tensor:
     """Rank 4 is the only one that all of these take at every feature level."""
     return b.first(
-        lambda: native_or_float(b, code, x, *scalars),
-        lambda: native_or_float(b, code, b.reshape(x, (1,) * (4 - x.rank) + x.shape), *scalars),
+        lambda: unary(b, code, x, *scalars, like=like),
+        lambda: b.reshape(
+            b.op(code, b.reshape(x, (1,) * (4 - x.rank) + x.shape), *scalars, like=like), x.shape
+        ),
     )
+
+
+def _row_sums(x: Term) -> Term:
+    axis_of(-1, x.tensor.rank)
+    return Term(x.b, row_sums(x.b, x.tensor))
+
+
+def _below_peak(x: Term) -> Term:
+    """`x` less the largest element along its last axis."""
+    b, shape = x.b, x.tensor.shape
+    return x - Term(b, b.reshape(b.op(Op.REDUCE_MAX, x.tensor, [-1], True), (*shape[:-1], 1)))

@@ -10,6 +10,7 @@ from nnapi_py.spec import Array, Shape
 from ...graph.model import Tensor
 from ..builder import Builder
 from ..lowering.axes import require_rank
+from ..lowering.in_float import picks_elements
 from ..lowering.lookup import take
 from ..lowering.quantization import require_alike
 from ..lowering.terms import Term, evaluate
@@ -53,13 +54,17 @@ def resize_bilinear(
         steps = (_step(x.shape[axis], b.output.shape[axis], align_corners) for axis in (1, 2))
         signed = b.operand(x).type == OperandCode.TENSOR_QUANT8_ASYMM_SIGNED
         if signed and any(step % _FIXED_POINT_UNIT for step in steps):
-            return evaluate(b, lambda image: Term(b, native(image.tensor)), x)
+            return in_float()
         return native(x)
 
-    return b.first(as_stored, lambda: evaluate(b, interpolate, x))
+    def in_float() -> Tensor:
+        return evaluate(b, lambda image: Term(b, native(image.tensor)), x)
+
+    return b.first(as_stored, in_float, lambda: evaluate(b, interpolate, x))
 
 
 @mappings.maps("RESIZE_NEAREST_NEIGHBOR", version=4)
+@picks_elements
 def resize_nearest(
     b: Builder, x: Tensor, size: Tensor, *, align_corners: bool, half_pixel_centers: bool
 ) -> Tensor:

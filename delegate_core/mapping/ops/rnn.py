@@ -9,6 +9,8 @@ from nnapi_py.codes import Op
 from ...graph.model import Tensor
 from ..builder import Builder
 from ..lowering import moves, recurrence
+from ..lowering.negotiation import or_if_refused
+from ..lowering.plain_cells import rnn_step, svdf_step
 from ..lowering.recurrence import Cell, activation_code, as_float, by_name
 from ..refusal import Kind, Unsupported
 from ..registry import Mappings
@@ -29,7 +31,11 @@ def _cell(b: Builder, tensors: Sequence[Tensor | None], activation: str, time_ma
     shared = {**weights, "activation": activation_code(activation)}
 
     def step(x: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
-        return b.named(Op.RNN, x=x, hidden_state=state[0], **shared)[::-1]
+        return or_if_refused(
+            b,
+            lambda: b.named(Op.RNN, x=x, hidden_state=state[0], **shared)[::-1],
+            lambda: [rnn_step(b, x, state[0], weights, activation)] * 2,
+        )
 
     def sequence(x: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
         named = {"x": x, "hidden_state": state[0], "time_major": int(time_major), **shared}
@@ -86,7 +92,12 @@ def svdf(b: Builder, x: Tensor, *rest: Tensor | None, rank: int, fused_activatio
             Kind.UNSUPPORTED_ANDROID_VERSION, f"drivers of level 1 need a bias and a rank of 1, not {rank}"
         )
     variable = given.pop("state")
-    named = {"bias": None, **as_float(b, given), "activation": activation_code(fused_activation_function)}
-    state, y = b.named(Op.SVDF, x=x, state=variable, rank=rank, **named)
+    weights = as_float(b, given)
+    named = {"bias": None, **weights, "activation": activation_code(fused_activation_function)}
+    state, y = or_if_refused(
+        b,
+        lambda: b.named(Op.SVDF, x=x, state=variable, rank=rank, **named),
+        lambda: svdf_step(b, x, variable, weights, rank, fused_activation_function),
+    )
     recurrence.keep(b, [variable], [state])
     return y

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from nnapi_py.codes import Activation, Op, Padding
-from nnapi_py.spec import Array, Shape
 
 from ...graph.model import Tensor
 from ...rewrites.geometry import transpose_bias_options
 from ..builder import Builder
 from ..lowering.activation import fuse_code
 from ..lowering.axes import require_rank
-from ..lowering.weights import product, stored_weights, with_data
-from ..lowering.windows import padding_code
+from ..lowering.convolution import Convolution
+from ..lowering.in_float import weighted_or_float
+from ..lowering.phases import by_phases
+from ..lowering.weights import product, stored_weights
+from ..lowering.windows import Pair, Window, padding_code
 from ..refusal import Kind, Unsupported, or_refuse
 from ..registry import Mappings
 
@@ -52,7 +52,7 @@ def _transposed(
     weights: Tensor,
     bias: Tensor | None,
     padding: Padding,
-    strides: Shape,
+    strides: Pair,
     activation: Activation,
 ) -> Tensor:
     for tensor in (x, weights, b.output):
@@ -68,45 +68,21 @@ def _transposed(
             Kind.UNSUPPORTED_OPERAND_SIZE,
             f"strides {list(strides)} don't take {list(x.shape)} to {list(shape)}",
         )
-    if padding == Padding.VALID and any(excess):  # NNAPI's output ends with the last window
-        margins = [(0, 0), (0, -excess[0]), (0, -excess[1]), (0, 0)]
-        weights = with_data(
-            weights, np.pad(b.value(weights, "the filter"), margins, constant_values=weights.zero_point)
+    heads = [max(over, 0) // 2 for over in excess]
+
+    def form(x: Tensor, bias: Tensor | None, like: Tensor) -> Tensor:
+        def native() -> Tensor:
+            scalars = shape, padding, strides[1], strides[0], activation, False
+            return product(b, Op.TRANSPOSE_CONV_2D, x, weights, bias, scalars, like)
+
+        def lengthened() -> Tensor:  # NNAPI's output ends with the last window, unless less than 0 is cut off
+            scalars = 0, excess[1], 0, excess[0], strides[1], strides[0], activation, False
+            return product(b, Op.TRANSPOSE_CONV_2D, x, weights, bias, scalars, like)
+
+        conv = Convolution(x, weights, bias, Window(padding, weights.shape[1:3], strides), activation, like)
+        return b.first(
+            lengthened if padding == Padding.VALID and any(excess) else native,
+            lambda: by_phases(b, conv, heads, shape),
         )
-    scalars = shape, padding, strides[1], strides[0], activation, False
-    return b.first(
-        lambda: product(b, Op.TRANSPOSE_CONV_2D, x, weights, bias, scalars),
-        lambda: _by_phases(b, x, weights, bias, strides, [max(over, 0) // 2 for over in excess], activation),
-    )
 
-
-def _by_phases(
-    b: Builder,
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None,
-    strides: Shape,
-    heads: list[int],
-    activation: Activation,
-) -> Tensor:
-    """A convolution with a set of channels for each position within a stride, then DEPTH_TO_SPACE."""
-    stride, (_, height, width, _) = strides[0], b.output.shape
-    if stride != strides[1] or height % stride or width % stride or weights.channels is not None:
-        raise Unsupported(Kind.UNSUPPORTED_OPERAND_SIZE, "the output is not made of whole square blocks")
-    rows, top, bottom = _taps(weights.shape[1], stride, heads[0], height // stride - x.shape[1])
-    columns, left, right = _taps(weights.shape[2], stride, heads[1], width // stride - x.shape[2])
-    margins = [(0, 0), (0, 1), (0, 1), (0, 0)]
-    data = np.pad(b.value(weights, "the filter"), margins, constant_values=weights.zero_point)
-    data = data[:, rows][:, :, :, columns].transpose(1, 3, 0, 2, 4, 5)
-    weights = with_data(weights, data.reshape(-1, *data.shape[3:]))
-    if bias is not None:
-        bias = with_data(bias, np.tile(b.value(bias, "the bias"), stride**2))
-    y = product(b, Op.CONV_2D, x, weights, bias, (left, right, top, bottom, 1, 1, activation))
-    return y if stride == 1 else b.op(Op.DEPTH_TO_SPACE, y, stride)
-
-
-def _taps(size: int, stride: int, head: int, growth: int) -> tuple[Array, int, int]:
-    """For one axis: the filter's index for each phase and tap (`size` for none), and the padding."""
-    before, after = (size - 1 - head) // stride, (stride - 1 + head) // stride
-    indexes = np.arange(stride)[:, None] + head - stride * np.arange(-before, after + 1)
-    return np.where((indexes >= 0) & (indexes < size), indexes, size), before, after + growth
+    return weighted_or_float(b, form, x, weights, bias)

@@ -2,38 +2,56 @@
 
 from __future__ import annotations
 
-from nnapi_py.codes import Op
+from collections.abc import Callable
+
+import numpy as np
+
+from nnapi_py.codes import Activation, Op
+from nnapi_py.spec import Array
 
 from ...graph.model import Tensor
 from ..builder import Builder
+from ..lowering.piecewise import elementwise
 from ..lowering.terms import Term, evaluate, native_or_float
 from ..registry import Mappings
 
 mappings = Mappings(builtin=False)
 
+#: From this magnitude on, every float32 is a whole number.
+_ALL_WHOLE = 2**23
 
-@mappings.maps("FLOOR")
+#: An input below zero is an error in TFLite's 8-bit roots, and gives the lowest result in its logarithm.
+_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
+    "ABS": np.abs,
+    "EXP": np.exp,
+    "LOG": lambda x: np.log(x.clip(0)),
+    "RSQRT": lambda x: 1 / np.sqrt(x.clip(0)),
+    "SIN": np.sin,
+    "SQRT": lambda x: np.sqrt(x.clip(0)),
+}
+
+
 @mappings.maps("EXP", "LOG", "SIN", "SQRT", version=2)
 @mappings.maps("RSQRT", version=3)
-def same_name(b: Builder, x: Tensor) -> Tensor:
-    return native_or_float(b, Op[b.node.op], x)
-
-
 @mappings.maps("ABS", version=5)
-def absolute(b: Builder, x: Tensor) -> Tensor:
-    return b.first(
-        lambda: native_or_float(b, Op.ABS, x), lambda: evaluate(b, lambda x: x.relu() + (-x).relu(), x)
-    )
+def same_name(b: Builder, x: Tensor) -> Tensor:
+    code = Op[b.node.op]
+    return elementwise(b, x, _FUNCTIONS[b.node.op], lambda x: x.apply(code), code)
+
+
+@mappings.maps("FLOOR")
+def floor(b: Builder, x: Tensor) -> Tensor:
+    return native_or_float(b, Op.FLOOR, x)
 
 
 @mappings.maps("NEG")
 def negative(b: Builder, x: Tensor) -> Tensor:
-    return b.first(lambda: native_or_float(b, Op.NEG, x), lambda: evaluate(b, lambda x: -x, x))
+    return elementwise(b, x, np.negative, Term.__neg__, Op.NEG)
 
 
 @mappings.maps("SQUARE")
 def square(b: Builder, x: Tensor) -> Tensor:
-    return evaluate(b, lambda x: x * x, x)
+    return evaluate(b, Term.squared, x)
 
 
 @mappings.maps("CEIL")
@@ -45,27 +63,31 @@ def ceil(b: Builder, x: Tensor) -> Tensor:
 def cos(b: Builder, x: Tensor) -> Tensor:
     def formula(x: Term) -> Term:  # a shift by pi / 2 would lose the digits of a large angle
         sine = (x * 0.5).apply(Op.SIN)
-        return sine * sine * -2 + 1
+        # On Android half of an infinity is finite, so it takes the product with 0 to give NaN.
+        return sine * sine * -2 + (x * 0 + 1)
 
     return evaluate(b, formula, x)
 
 
 @mappings.maps("ROUND")
 def round_half_to_even(b: Builder, x: Tensor) -> Tensor:
-    def formula(x: Term) -> Term:
+    def rounded(x: Term) -> Term:
         below = x.floor()
         halves = (x - below) * 2
         from_half, past_half = halves.relu1().floor(), (halves - 1).relu().ceil()
         odd = below + (below * 0.5).floor() * -2
         return below + (past_half + odd * from_half).relu1()
 
-    return evaluate(b, formula, x)
+    def keeping_infinities(x: Term) -> Term:
+        small = rounded(x.combine(Op.MAXIMUM, -_ALL_WHOLE).combine(Op.MINIMUM, _ALL_WHOLE))
+        return x.ceil().combine(Op.MINIMUM, x.floor().combine(Op.MAXIMUM, small))
+
+    return b.first(lambda: evaluate(b, keeping_infinities, x), lambda: evaluate(b, rounded, x))
 
 
 @mappings.maps("SIGN", version=2)
 def sign(b: Builder, x: Tensor) -> Tensor:
     def formula(x: Term) -> Term:
-        x = x.relu1()
-        return x if x.is_integer else (x.floor() + x.ceil()).relu1()
+        return x.relu1() if x.is_integer else x.floor().combine(Op.ADD, x.ceil(), Activation.RELU1)
 
     return evaluate(b, formula, x)

@@ -134,18 +134,24 @@ def squared_difference(d: Draft, op: str) -> None:
 
 @recipe("DIV", "FLOOR_DIV", "FLOOR_MOD")
 def division(d: Draft, op: str) -> None:
-    x = d.source(FLOAT if op == "DIV" else ("float32", "int32"), rare=["int32"] if op == "DIV" else [])
-    shape = _other_shape(d, x, 5 if op == "DIV" else 4)
+    usual = (*FLOAT, *FLOAT, "int32") if op == "DIV" else ("int32", "float32")
+    x = d.source(usual, rare=QUANTIZED if op == "DIV" else [])
+    shape = _other_shape(d, x, 5 if op == "DIV" and not x.scale else 4)
     signs = (1, -1) if d.chance(40) else (1,)
+    like = d.like(x, shape)._replace(zero_point=128 * (x.dtype == "uint8"))
+    power = d.pick(2, 1, 4, 256, -1, -8) if op != "DIV" and x.dtype == "float32" and not d.chance(20) else 0
 
     def divisors() -> Any:
-        if x.dtype == "int32":
-            return d.rng.integers(1, 12, shape) * d.rng.choice(signs, shape)
+        if power:
+            return np.full(shape, power)
+        if x.dtype != "float32":
+            steps = d.rng.integers(1, 100 if x.scale else 12, shape)
+            return steps * d.rng.choice(signs, shape) + like.zero_point
         return d.rng.integers(2, 40, shape) / d.rng.choice([8, 7]) * d.rng.choice(signs, shape)
 
-    divisor = d.feed(d.like(x, shape), divisors, 40 if op == "DIV" else 75)
+    divisor = d.feed(like, divisors, 100 if power else 40 if op == "DIV" else 75)
     options: dict[str, Any] = {"fused_activation_function": activation(d)} if op == "DIV" else {}
-    d.node(op, [x, divisor], d.like(x, np.broadcast_shapes(x.shape, shape)), **options)
+    d.node(op, [x, divisor], d.rescaled(x, np.broadcast_shapes(x.shape, shape)), **options)
 
 
 @recipe("POW")

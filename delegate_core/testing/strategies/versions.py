@@ -47,6 +47,7 @@ _SHARED_RULES: dict[str, dict[str, int]] = {
     "GATHER": {"batch_dims": 5, "int16": 4, "bool": 3, "int8": 2},
     "GATHER_ND": {"bool": 5, "int16": 3},
     "GELU": {"int8": 2, "uint8": 2},
+    "Landmarks2TransformMatrix TransformLandmarks TransformTensorBilinear": {"any": 2},
     "LEAKY_RELU": {"int16": 2},
     "LSTM": {"asymmetric": 4, "hybrid": 3, "basic": 2},
     "MAXIMUM MINIMUM": {"int16": 4, "rank>4 broadcast": 3, "int8": 2},

@@ -163,7 +163,18 @@ def unchecked_bias_scale(call: Call) -> None:
         _expect_bias_scale(call)
 
 
-BIAS_RULES = (bias_scale, unchecked_bias_scale)
+@rule()
+def finite_scales(call: Call) -> None:
+    """The input's scale times each scale of the weights fits in a float."""
+    x, weights = call.inputs[:2]
+    if x.scale > 1 and all(x.shape):
+        largest = weights.scale if weights.channels is None else max(weights.channels.scales)
+        if math.isinf(float32(x.scale * float(largest))):
+            text = f"has scale {x.scale:.9g}; times the weights' {largest:.9g} it must fit in a float"
+            raise call.broken("x", Kind.QUANTIZATION, text)
+
+
+BIAS_RULES = (finite_scales, bias_scale, unchecked_bias_scale)
 
 
 def _expect_bias_scale(call: Call) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from ...codes import Op, Padding
@@ -10,7 +11,7 @@ from ..call import Call, Rule, rule
 from ..definition import Definition
 from ..parameters import I8, I32, INT, MAIN, PER_CHANNEL, U8, Parameter, Signature, Types, scalar, tensor
 from ..violation import Kind
-from ..windows import explicit_padding, transposed_padding
+from ..windows import MAX_PATCH_BYTES, explicit_padding, patch_bytes, transposed_padding
 from .common import (
     ACTIVATION,
     AT_ADD,
@@ -74,10 +75,18 @@ def _expect_depth(call: Call, channels: int) -> None:
 
 
 def convolution(call: Call) -> list[Shape]:
-    """The filter is [output channels, height, width, input channels]. Padding is less than its extent."""
+    """The filter is [output channels, height, width, input channels]. Padding is less than its extent.
+
+    Unless the filter is per-channel, what all positions of the window see together is less than 2 GiB.
+    """
     image = nhwc(call)
     _expect_depth(call, image[3])
-    return _convolved(call, image, call.filter.shape[0])
+    (shape,) = _convolved(call, image, call.filter.shape[0])
+    size = patch_bytes(call.filter.type, call.filter.shape, math.prod(shape) // max(call.filter.shape[0], 1))
+    if size > MAX_PATCH_BYTES:
+        text = f"has patches of {size} bytes in all; Android's CPU device takes {MAX_PATCH_BYTES} at most"
+        raise call.broken("x", Kind.SIZE, text)
+    return [shape]
 
 
 def depthwise(call: Call) -> list[Shape]:

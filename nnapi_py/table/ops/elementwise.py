@@ -87,11 +87,15 @@ def plain_integers(call: Call) -> None:
 
 @rule()
 def sum_scale(call: Call) -> None:
-    """A quantised output's scale is above 2^-19 of the larger input scale."""
-    if call.a.type in (U8, I8) and call.outputs[0].scale <= (
-        least := max(call.a.scale, call.b.scale) / 2**19
-    ):
-        text = f"has scale {call.outputs[0].scale:.9g}; it must be above input scale / 2^19 = {least:.9g}"
+    """A quantised output's scale is above 2^-19 of the larger input scale, and is below 2^108."""
+    if call.a.type not in (U8, I8):
+        return
+    scale, least = call.outputs[0].scale, max(call.a.scale, call.b.scale) / 2**19
+    if scale <= least:
+        text = f"has scale {scale:.9g}; it must be above input scale / 2^19 = {least:.9g}"
+        raise call.broken("y", Kind.QUANTIZATION, text)
+    if float32(scale) >= 2.0**108:
+        text = f"has scale {scale:.9g}; it must be below 2^108, as 2^20 times it has to fit in a float"
         raise call.broken("y", Kind.QUANTIZATION, text)
 
 
@@ -103,6 +107,14 @@ def product_scale(call: Call) -> None:
         factors = f"{a.scale:.9g} * {b.scale:.9g} = {product:.9g}"
         text = f"has scale {y.scale:.9g}; it must be above the product of the inputs' scales, {factors}"
         raise call.broken("y", Kind.QUANTIZATION, text)
+
+
+@rule()
+def product_underflow(call: Call) -> None:
+    """The product of quantised inputs' scales is not 0 as a float."""
+    a, b = call.a, call.b
+    if a.type in (U8, I8) and not scale_product(a, b):
+        raise call.broken("b", Kind.QUANTIZATION, f"has scale {b.scale:.9g}; times {a.scale:.9g} that is 0")
 
 
 @rule()
@@ -149,15 +161,15 @@ DEFINITIONS = [
             _ARITHMETIC,
             {**types, I32: 4},
             broadcast,
-            (small_operands, plain_integers, own),
+            (small_operands, plain_integers, *own),
             takes_empty=True,
             summary=summary,
         )
         for code, types, own, summary in (
-            (Op.ADD, reals(1), sum_scale, "a + b"),
-            (Op.SUB, {**reals(2), U8: 3}, sum_scale, "a - b"),
-            (Op.MUL, reals(1), product_scale, "a * b"),
-            (Op.DIV, {**floats(2), I8: 4}, no_quantized_division, "a / b, rounded down for integers"),
+            (Op.ADD, reals(1), [sum_scale], "a + b"),
+            (Op.SUB, {**reals(2), U8: 3}, [sum_scale], "a - b"),
+            (Op.MUL, reals(1), [product_scale, product_underflow], "a * b"),
+            (Op.DIV, {**floats(2), I8: 4}, [no_quantized_division], "a / b, rounded down for integers"),
         )
     ),
     Definition(

@@ -11,7 +11,7 @@ from nnapi_py.codes import Op
 from nnapi_py.spec import Array, Operand
 
 from .accumulation import BLOCK_SIZE, Finisher, as_columns, blocks, centering_bias, exact_type, weight_scales
-from .quantization import centered
+from .quantization import activation_range, centered
 from .registry import Site, kernel
 from .windows import Sweep, patch_reader, sweeps
 
@@ -78,7 +78,20 @@ def transpose_conv_2d(filter: Array, bias: Array, activation: int, site: Site) -
     scales, bias = (np.tile(vector, phases_h * phases_w) for vector in (scales, bias))
     gather = _dense(site.operands["x"], weights, scales, bias, activation, site.y, gather_h, gather_w)
 
+    def scatter(x: Array) -> Array:
+        """Tap by tap, since the zeros that fill out `whole` would spread an infinity or a NaN."""
+        rows = max(down.head + height, x.shape[1] * down.stride + down.taps)
+        columns = max(across.head + width, x.shape[2] * across.stride + across.taps)
+        sums = np.zeros((batch, rows, columns, depth))
+        for row, column in np.ndindex(down.taps, across.taps):
+            seen = sums[:, row :: down.stride, column :: across.stride][:, : x.shape[1], : x.shape[2]]
+            seen += x.astype(np.float32) @ filter[:, row, column].T
+        y = sums[:, down.head : down.head + height, across.head : across.head + width] + bias[:depth]
+        return y.clip(*activation_range(activation, site.y)).astype(np.float32)
+
     def convolve(x: Array) -> Array:
+        if x.dtype.kind == "f" and not np.isfinite(x).all():
+            return scatter(x)
         tiles = gather(x).reshape(batch, gather_h.steps, gather_w.steps, phases_h, phases_w * depth)
         image = tiles.swapaxes(2, 3).reshape(batch, gather_h.steps * phases_h, -1, depth)
         return image[:, down.head : down.head + height, across.head : across.head + width]

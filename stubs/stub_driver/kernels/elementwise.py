@@ -114,8 +114,7 @@ def prelu(x: Array, alpha: Array) -> Array:
     if 0 < alpha.min() <= alpha.max() <= 1:
         y = x * alpha
         return np.maximum(x, y, out=y)
-    y = x.clip(-np.inf, 0) * alpha
-    return np.add(x.clip(0, np.inf), y, out=y)
+    return np.where(x >= 0, x, x * alpha)
 
 
 @kernel(Op.MAXIMUM, stored=True, elementwise=True)

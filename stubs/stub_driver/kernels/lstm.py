@@ -72,4 +72,4 @@ def _project(hidden: Array, weights: Mapping[str, Any]) -> Array:
 
 
 def _clip(x: Array, limit: float) -> Array:
-    return x.clip(-limit, limit) if limit > 0 else x
+    return np.fmax(np.fmin(x, limit), -limit) if limit > 0 else x

@@ -17,7 +17,7 @@ from .registry import kernel
 Direction: TypeAlias = Callable[[Mapping[str, Any], Array, "Array | None"], list[Array]]
 
 _ACTIVATIONS: dict[int, Callable[[Array], Array]] = {
-    1: UNARY[Op.RELU],
+    1: lambda x: np.fmax(x, 0),
     2: UNARY[Op.RELU1],
     3: UNARY[Op.RELU6],
     4: UNARY[Op.TANH],

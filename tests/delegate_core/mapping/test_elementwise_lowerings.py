@@ -69,24 +69,6 @@ def test_cos_keeps_the_digits_of_a_large_angle():
     assert "SIN" in operations(b, y, angles / np.float32(2**17))
 
 
-@pytest.mark.parametrize("op", ["FLOOR_DIV", "FLOOR_MOD"])
-def test_a_quotient_just_short_of_a_whole_number(op):
-    """In float32, 1 / 0.1 rounds up to 10. TFLite's answers are 9, and nearly 0.1."""
-    b, pairs = GraphBuilder(), itertools.product([1, -1, 0.9, 3, -6, 0, 1e-10], [0.1, -0.1, 0.3, 1 / 3, 2])
-    y = b.op(op, b.input((35,)), b.input((35,)), version=2)
-    assert operations(b, y, *np.float32(list(pairs)).T.copy(), level=2)
-
-
-@pytest.mark.parametrize("op", ["DIV", "FLOOR_DIV", "FLOOR_MOD"])
-def test_integer_division_with_every_sign(op):
-    b, pairs = (
-        GraphBuilder(),
-        itertools.product([7, -7, 6, -6, 1, -1, 0, 2**31 - 1, 1 - 2**31], [3, -3, 1, -1]),
-    )
-    y = b.op(op, b.input((36,), "int32"), b.input((36,), "int32"))
-    assert "DIV" in operations(b, y, *np.int32(list(pairs)).T.copy())
-
-
 @pytest.mark.parametrize(("op", "scale", "zero_point"), [("LOGISTIC", 1 / 256, -128), ("TANH", 1 / 128, 0)])
 @pytest.mark.parametrize(("step", "native"), [(2**-28, False), (3.9, True), (4, False), (8, False)])
 def test_sigmoids_beyond_androids_fixed_point_go_through_floats(op, scale, zero_point, step, native):
@@ -95,18 +77,12 @@ def test_sigmoids_beyond_androids_fixed_point_go_through_floats(op, scale, zero_
     assert (operations(b, y, np.arange(-128, 128, dtype=np.int8)) == (op,)) == native
 
 
-def test_quantised_division_is_refused():
-    b = GraphBuilder()
-    y = b.op("DIV", b.input((4,), "uint8", 0.1, 128), b.input((4,), "uint8", 0.5, 128))
-    assert refusal(b, y).kind == Kind.UNSUPPORTED_INPUT_TYPE
-
-
-def test_a_quantised_product_that_android_cannot_rescale_goes_through_floats():
+def test_a_quantised_product_that_android_cannot_rescale_is_made_exactly_and_then_rescaled():
     b = GraphBuilder()
     x = b.input((64,), "int8", 0.5)
     y = b.op("MUL", x, b.input((64,), "int8", 0.5), scale=0.125, version=3)
     values = np.arange(-32, 32, dtype=np.int8)
-    assert operations(b, y, values // 4, values[::-1] // 4)[-2:] == ("MUL", "QUANTIZE")
+    assert operations(b, y, values // 4, values[::-1] // 4)[-2:] == ("MUL", "ADD")
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])

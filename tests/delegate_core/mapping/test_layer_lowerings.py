@@ -17,17 +17,25 @@ def convolution(b, depth=4, **options):
     return b.op("CONV_2D", b.input((1, 9, 7, 4)), floats(4, 3, 2, depth), floats(4), **options)
 
 
-@pytest.mark.parametrize(("level", "code"), [(1, "CONV_2D"), (3, "GROUPED_CONV_2D")])
-@pytest.mark.parametrize("dilation", [1, 2])
-def test_grouped_convolution(level, code, dilation):
+@pytest.mark.parametrize(
+    ("level", "dilation", "code", "count"),
+    [(1, 1, "CONV_2D", 2), (1, 2, "FULLY_CONNECTED", 2), (3, 1, "GROUPED_CONV_2D", 1), (3, 2, "CONV_2D", 2)],
+)
+def test_grouped_convolution(level, dilation, code, count):
     b = GraphBuilder()
-    assert operations(b, convolution(b, 2, dilation_h_factor=dilation, version=6), level=level) == (code,)
+    emitted = operations(b, convolution(b, 2, dilation_h_factor=dilation, version=6), level=level)
+    assert emitted.count(code) == count
 
 
-def test_a_filter_is_not_spread_out_without_limit():
-    b = GraphBuilder()
-    y = convolution(b, dilation_w_factor=24, dilation_h_factor=24)
-    assert refusal(b, y, level=2).hint == "feature level 3"
+def test_a_quantised_filter_is_spread_out_but_not_without_limit():
+    def dilated(factor):
+        b = GraphBuilder()
+        weights, bias = b.constant(floats(2, 2, 2, 1) * 99, "int8", 0.01), b.constant([0, 9], "int32", 0.001)
+        options = {"dilation_w_factor": factor, "dilation_h_factor": factor, "version": 3}
+        return b, b.op("CONV_2D", b.input((1, 9, 7, 1), "int8", 0.1), weights, bias, scale=0.2, **options)
+
+    assert operations(*dilated(3), level=2) == ("CONV_2D",)
+    assert "CONV_2D" not in operations(*dilated(24), level=2)
 
 
 def test_old_drivers_cannot_scale_a_product_up():
@@ -73,7 +81,8 @@ def test_transposed_convolution_at_level_1(padding, size):
     b, shape = GraphBuilder(), [1, size, size, 2]
     inputs = shape, floats(2, 3, 4, 3), b.input((1, 4, 4, 3)), floats(2)
     y = b.op("TRANSPOSE_CONV", *inputs, shape=shape, dtype="float32", padding=padding, stride_w=2, stride_h=2)
-    assert operations(b, y, level=1) == ("CONV_2D", "DEPTH_TO_SPACE")
+    emitted = operations(b, y, level=1)
+    assert (emitted.count("CONV_2D"), emitted[-1]) == (4, "DEPTH_TO_SPACE")
 
 
 @pytest.mark.parametrize("level", [2, 8])
