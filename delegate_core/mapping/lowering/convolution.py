@@ -17,9 +17,9 @@ from ...graph.model import Channels, Tensor
 from ..builder import Builder
 from ..refusal import Kind, Unsupported
 from . import moves
+from .fallbacks import or_if_refused
 from .lookup import require_small
 from .matrices import multiplied
-from .negotiation import or_if_refused
 from .quantization import dequantize
 from .terms import Term
 from .weights import product, with_bias, with_data, with_shape

@@ -13,8 +13,8 @@ from ...graph.model import Tensor
 from ..builder import Builder
 from ..refusal import Kind, Unsupported
 from .broadcast import binary
+from .fallbacks import or_if_refused
 from .lookup import require_small
-from .negotiation import or_if_refused
 from .quantization import FLOAT
 from .weights import product, with_bias, with_float_weights, with_shape
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from nnapi_py.codes import Op
+from nnapi_py.formulas import standardized
 
 from ...graph.model import Tensor
 from ..builder import Builder
@@ -86,5 +87,5 @@ def _normalised(x: Term) -> Term:
     def mean(x: Term) -> Term:
         return Term(x.b, row_sums(x.b, x.tensor)) * (1 / x.tensor.shape[-1])
 
-    deviation = x - mean(x)
-    return deviation * (mean(deviation * deviation) + _EPSILON).apply(Op.RSQRT)
+    normalised: Term = standardized(x, mean, lambda x: x.apply(Op.RSQRT), _EPSILON)
+    return normalised

@@ -58,19 +58,22 @@ def dequantize(b: Builder, x: Tensor) -> Tensor:
 
 def _widened(b: Builder, x: Tensor) -> Tensor:
     code = Op.CAST if x.dtype == "float16" else Op.DEQUANTIZE
-    return b.reshape(b.ops(code, x, like=(FLOAT,), shared=True)[0], x.shape)
+    return b.reshape(b.op(code, x, like=FLOAT), x.shape)
 
 
 def unpacked(b: Builder, x: Tensor) -> Tensor:
     """An int4 or int2 constant as int8, and any other tensor as it is."""
     if x.dtype not in weights.PACKED_BITS:
         return x
-    return x._replace(dtype="int8", data=or_refuse(weights.unpack, x))
+    packed = Tensor(x.dtype, x.shape, data=x.data, name=x.name)  # the scales are no part of the key
+    return x._replace(
+        dtype="int8", data=b.derived(packed, "unpacked", lambda: or_refuse(weights.unpack, packed))
+    )
 
 
 def decoded(b: Builder, x: Tensor) -> Tensor:
     """A quantised or float16 constant as a float32 constant."""
-    return b.constant(or_refuse(weights.dequantize, x))
+    return b.constant(b.derived(x, "decoded", lambda: or_refuse(weights.dequantize, x)))
 
 
 def steps_and_scales(b: Builder, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -80,7 +83,7 @@ def steps_and_scales(b: Builder, x: Tensor) -> tuple[Tensor, Tensor]:
     if x.dtype != "int8" or x.scale or zero_points.any():
         raise Unsupported(Kind.UNSUPPORTED_QUANTIZATION_TYPE, f"{x.name!r} is not in symmetric groups")
     steps = Tensor("int8", shape, 1.0, data=b.value(x, "the weights").reshape(shape), name=x.name)
-    return steps, b.constant(scales.astype(np.float32))
+    return steps, b.constant(b.derived(x, "scales", lambda: scales.astype(np.float32)))
 
 
 def _scaled_by_groups(b: Builder, x: Tensor) -> Tensor:
@@ -123,16 +126,36 @@ def _int16_converted(b: Builder, x: Tensor, like: Tensor) -> Tensor:
         raise Unsupported(Kind.UNSUPPORTED_INPUT_TYPE, "float16 arithmetic can't carry int16 values")
     if x.zero_point or like.zero_point or not (x.scale or like.scale):
         raise Unsupported(Kind.UNSUPPORTED_QUANTIZATION_PARAMETERS, "the int16 values are not symmetric")
-    raise Unsupported(Kind.UNSUPPORTED_INPUT_TYPE, "NNAPI can't compute in int16")
+    return b.converted(x, like)
 
 
 def requantize(b: Builder, x: Tensor, like: Tensor, *, nearest: bool = False) -> Tensor:
     """The values of `x` in the type and quantisation of `like`, without floats if it can. See `rescale`."""
     if alike(b, x, like):
         return x
-    if b.operand(x).type != b.operand(like).type:
-        return quantize(b, dequantize(b, x), like)
-    return b.first(lambda: rescale(b, x, like, nearest=nearest), lambda: quantize(b, dequantize(b, x), like))
+    if b.operand(x).type == b.operand(like).type:
+        ways = [lambda: rescale(b, x, like, nearest=nearest)]
+    else:
+        signs_differ = {x.dtype, like.dtype} == set(BYTES) and x.scale and like.scale
+        ways = [lambda: _with_other_sign(b, x, like, nearest)] if signs_differ else []
+    return b.first(*ways, lambda: quantize(b, dequantize(b, x), like))
+
+
+def _with_other_sign(b: Builder, x: Tensor, like: Tensor, nearest: bool) -> Tensor:
+    """Between int8 and uint8, which no operation does. The host flips a bit if this is a partition's edge."""
+    shift = 128 if like.dtype == "uint8" else -128
+
+    def flipped_first() -> Tensor:
+        flipped = b.converted(x, Tensor(like.dtype, x.shape, x.scale, x.zero_point + shift))
+        return flipped if alike(b, flipped, like) else rescale(b, flipped, like, nearest=nearest)
+
+    def flipped_last() -> Tensor:
+        rescaled = rescale(
+            b, x, Tensor(x.dtype, x.shape, like.scale, like.zero_point - shift), nearest=nearest
+        )
+        return b.converted(rescaled, like)
+
+    return b.first(flipped_first, flipped_last)
 
 
 def rescale(

@@ -17,7 +17,7 @@ from ...rewrites.weights import Groups, densify
 from ..builder import Builder
 from ..refusal import Kind, Unsupported, or_refuse
 from .broadcast import binary, zeros
-from .negotiation import or_if_refused
+from .fallbacks import or_if_refused
 from .quantization import BYTES, decoded, dequantize, unpacked
 
 Scalars = tuple[Any, ...]

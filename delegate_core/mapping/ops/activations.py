@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-
 import numpy as np
 
 from nnapi_py.codes import Activation, Op
+from nnapi_py.formulas import gelu_logit
 from nnapi_py.spec import Array
 
 from ...graph.model import Tensor
@@ -23,18 +21,6 @@ mappings = Mappings(builtin=False)
 
 #: Android's fixed-point LOGISTIC and TANH fail on finer inputs, and saturate too early on coarser ones.
 _FINEST_SIGMOID_SCALE, _COARSEST_SIGMOID_SCALE = 2**-27, 4
-# GELU is x * logistic(p(x)), for an odd polynomial p with these coefficients, lowest first.
-_GELU_TANH = (math.sqrt(8 / math.pi), math.sqrt(8 / math.pi) * 0.044715)
-#: A minimax fit to the logit of the normal distribution. It rises everywhere, and keeps GELU within 7e-8.
-_GELU_EXACT = (
-    1.59576899,
-    7.26678227e-2,
-    -6.59094928e-5,
-    -1.10555892e-4,
-    7.94622759e-6,
-    -2.6729381e-7,
-    3.61872825e-9,
-)
 
 
 @mappings.maps("RELU_N1_TO_1")
@@ -98,12 +84,11 @@ def hard_swish(b: Builder, x: Tensor) -> Tensor:
 
 @mappings.maps("GELU", version=3)
 def gelu(b: Builder, x: Tensor, *, approximate: bool) -> Tensor:
-    coefficients = _GELU_TANH if approximate else _GELU_EXACT
     return elementwise(
         b,
         x,
-        lambda x: x * _logistic(x * np.polyval(coefficients[::-1], x * x)),
-        lambda x: x.gated(_odd_polynomial(x, coefficients).apply(Op.LOGISTIC)),
+        lambda x: x * _logistic(gelu_logit(x, approximate)),
+        lambda x: x.gated(gelu_logit(x, approximate).apply(Op.LOGISTIC)),
     )
 
 
@@ -116,15 +101,3 @@ def _sloped(x: Term, alpha: Term) -> Term:
     return x.b.first(
         lambda: x.combine(Op.PRELU, alpha), lambda: x.times_above_zero(1) + x.times_above_zero(-1) * -alpha
     )
-
-
-def _odd_polynomial(x: Term, coefficients: Sequence[float]) -> Term:
-    """By Horner's rule, in a multiple of `x` for which the highest coefficient is 1 and needs no product."""
-    factor = coefficients[-1] ** (1 / (2 * len(coefficients) - 1))
-    *others, highest = (value / factor ** (2 * power + 1) for power, value in enumerate(coefficients[:-1]))
-    x = x * factor
-    square = x * x
-    total = square + highest
-    for coefficient in reversed(others):
-        total = total * square + coefficient
-    return total * x

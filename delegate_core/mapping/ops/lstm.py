@@ -12,9 +12,9 @@ from ...graph.model import Tensor
 from ..builder import Builder
 from ..lowering import moves, recurrence
 from ..lowering.axes import axis_of, require_rank
+from ..lowering.fallbacks import or_if_refused
 from ..lowering.integer_lstm import integer_cell
 from ..lowering.matrices import multiplied
-from ..lowering.negotiation import or_if_refused
 from ..lowering.plain_cells import lstm_step
 from ..lowering.recurrence import Cell, activation_code, as_float, by_name
 from ..lowering.terms import Term

@@ -14,9 +14,9 @@ from ..builder import Builder
 from ..lowering.activation import activate, fuse_code
 from ..lowering.axes import require_rank
 from ..lowering.convolution import Convolution, depthwise
+from ..lowering.fallbacks import or_if_refused
 from ..lowering.in_float import or_float
 from ..lowering.lookup import require_small
-from ..lowering.negotiation import or_if_refused
 from ..lowering.quantization import FLOAT, require_alike
 from ..lowering.terms import Term
 from ..lowering.windows import Window, padding_code, taps

@@ -9,7 +9,7 @@ from nnapi_py.codes import Op
 from ...graph.model import Tensor
 from ..builder import Builder
 from ..lowering import moves, recurrence
-from ..lowering.negotiation import or_if_refused
+from ..lowering.fallbacks import or_if_refused
 from ..lowering.plain_cells import rnn_step, svdf_step
 from ..lowering.recurrence import Cell, activation_code, as_float, by_name
 from ..refusal import Kind, Unsupported

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from nnapi_py.codes import Op
+from nnapi_py.quantization import round_half_away
 from nnapi_py.spec import DTYPES, Array, Operand
 
-from .quantization import centered, round_half_away, saturate, tabulated
+from .quantization import centered, saturate, tabulated
 from .registry import Site, kernel, quantized_kernel
 
 

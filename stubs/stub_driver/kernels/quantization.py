@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnapi_py.codes import Activation, OperandCode
+from nnapi_py.quantization import round_half_away, to_stored
 from nnapi_py.spec import DTYPES, Array, Operand
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
@@ -21,12 +22,6 @@ _ACTIVATION_RANGES: dict[int, tuple[float, float]] = {
 def is_quantized(operand: Operand) -> bool:
     """Whether the operand's integers stand for real values. An int32 tensor's scale is only a label."""
     return operand.channels is not None or (operand.scale != 0 and operand.type != OperandCode.TENSOR_INT32)
-
-
-def round_half_away(values: Array) -> Array:
-    """Round as C does. Adding just under a half keeps the largest value below 0.5 from rounding up."""
-    half = values.dtype.type(0.5)
-    return np.trunc(values + np.copysign(np.nextafter(half, -half), values))
 
 
 def saturate(values: Array, dtype: Any) -> Array:
@@ -56,9 +51,7 @@ def to_real(stored: Array, operand: Operand) -> Array:
 
 def quantize(real: Array, operand: Operand) -> Array:
     """The nearest stored values. NaN becomes the largest, as it does on Android."""
-    dtype = DTYPES[operand.type]
-    steps = round_half_away(real / np.float32(operand.scale)) + operand.zero_point
-    return saturate(np.fmin(steps, np.iinfo(dtype).max), dtype)
+    return to_stored(real, DTYPES[operand.type], operand.scale, operand.zero_point)
 
 
 def requantize(stored: Array, source: Operand, target: Operand) -> Array:

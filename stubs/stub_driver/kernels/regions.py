@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from nnapi_py.codes import Op, OperandCode
+from nnapi_py.quantization import round_half_away
 from nnapi_py.spec import Array
 
-from .quantization import round_half_away
 from .registry import Site, kernel
 
 

@@ -7,10 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from nnapi_py.codes import Op
+from nnapi_py.quantization import round_half_away
 from nnapi_py.spec import Array
 
 from .accumulation import BLOCK_SIZE, blocks
-from .quantization import is_quantized, round_half_away
+from .quantization import is_quantized
 from .registry import Site, kernel
 
 
