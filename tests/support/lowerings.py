@@ -20,9 +20,9 @@ def operations(builder, y, *inputs, level=8, backend="nnapi", **options):
     return report.nodes[-1].operations
 
 
-def refusal(builder, y, level=8):
+def refusal(builder, y, level=8, **options):
     """Why the last node stays on the CPU."""
-    with NnapiDelegate(driver="none", feature_level=level) as delegate:
+    with NnapiDelegate(driver="none", feature_level=level, **options) as delegate:
         node = delegate.plan(builder.write(y)).report.nodes[-1]
     assert node.refusal, f"{node.op} became {node.operations}"
     return node.refusal

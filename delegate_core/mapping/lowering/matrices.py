@@ -1,4 +1,4 @@
-"""Rows times a matrix, and the sum of each row, by whichever operation the device has."""
+"""Rows times a matrix, and the sum and the peak of each row, by whichever operation the device has."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ from nnapi_py.codes import Activation, Op, Padding
 from ...graph.model import Tensor
 from ..builder import Builder
 from ..refusal import Kind, Unsupported
+from .axes import axis_of
 from .broadcast import binary
 from .fallbacks import or_if_refused
 from .lookup import require_small
 from .quantization import FLOAT
+from .terms import Term
 from .weights import product, with_bias, with_float_weights, with_shape
 
 #: Without an operation for matrices, every single product is an element of one tensor.
@@ -90,7 +92,7 @@ def sums_of_products(b: Builder, x: Tensor, y: Tensor) -> Tensor:
 
 def row_sums(b: Builder, x: Tensor) -> Tensor:
     """The sums of a float32 tensor along its last axis, which stays with size 1."""
-    count = x.shape[-1]
+    count = x.shape[axis_of(-1, x.rank)]
 
     def by_mean() -> Tensor:
         return b.op(Op.MUL, b.op(Op.MEAN, x, [-1], 1), np.array([count], np.float32), Activation.NONE)
@@ -101,3 +103,9 @@ def row_sums(b: Builder, x: Tensor) -> Tensor:
 
     sums = b.first(lambda: b.op(Op.REDUCE_SUM, x, [-1], True), by_ones, by_mean)
     return b.reshape(sums, (*x.shape[:-1], 1))
+
+
+def below_peak(x: Term) -> Term:
+    """`x` less the largest element along its last axis."""
+    b, shape = x.b, x.tensor.shape
+    return x - Term(b, b.reshape(b.op(Op.REDUCE_MAX, x.tensor, [-1], True), (*shape[:-1], 1)))

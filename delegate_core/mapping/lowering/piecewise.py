@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,11 +20,9 @@ from nnapi_py.spec import Array
 from ...graph.model import Tensor
 from ..builder import Builder
 from ..refusal import Kind, Unsupported
-from .broadcast import unary
 from .lookup import require_small
 from .matrices import multiplied
 from .quantization import BYTES, from_lowest, in_steps
-from .terms import Term, evaluate
 
 #: Slopes are whole multiples of one of these. Fine ones suit smooth functions, and coarse ones steep ones.
 _UNITS = (1 / 64, 1 / 4)
@@ -40,24 +38,6 @@ class Line(NamedTuple):
     start: int
     bends: list[int]
     changes: list[int]
-
-
-def elementwise(
-    b: Builder,
-    x: Tensor,
-    function: Callable[[Array], Array],
-    formula: Callable[[Term], Term],
-    *operation: Any,
-) -> Tensor:
-    """The node's output, which is `function` of each element of `x`.
-
-    It comes from the `operation`, given as a code and any further inputs, if that takes `x` as it is stored.
-    Otherwise an 8-bit result is `piecewise`, and failing that `formula` computes it in float32.
-    """
-    ways = [lambda: unary(b, operation[0], x, *operation[1:], like=b.output)] if operation else []
-    if x.dtype in BYTES:
-        ways.append(lambda: piecewise(b, function, x, b.output))
-    return b.first(*ways, lambda: evaluate(b, formula, x))
 
 
 def piecewise(b: Builder, function: Callable[[Array], Array], x: Tensor, like: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from ...graph.model import Tensor
 from ..builder import Builder
 from ..lowering.activation import activate
 from ..lowering.broadcast import binary
-from ..lowering.piecewise import elementwise
+from ..lowering.elementwise import elementwise
 from ..lowering.quantization import number_like
 from ..lowering.terms import Term, evaluate
 from ..registry import Mappings

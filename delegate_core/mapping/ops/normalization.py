@@ -12,10 +12,10 @@ from nnapi_py.codes import Activation, Op
 
 from ...graph.model import Tensor
 from ..builder import Builder
-from ..lowering.axes import axis_of
+from ..lowering import int16_tables
 from ..lowering.broadcast import binary, unary
 from ..lowering.in_float import or_float
-from ..lowering.matrices import row_sums
+from ..lowering.matrices import below_peak, row_sums
 from ..lowering.quantization import FLOAT
 from ..lowering.terms import Term, evaluate, native_or_float
 from ..refusal import Kind, Unsupported
@@ -37,7 +37,7 @@ def softmax(b: Builder, x: Tensor, *, beta: float) -> Tensor:
         def plainly() -> Term:
             if not beta > 0:
                 raise Unsupported(Kind.UNSUPPORTED_OPERAND_VALUE, f"beta is {beta}")
-            powers = (_below_peak(x) * beta if beta != 1 else _below_peak(x)).apply(Op.EXP)
+            powers = (below_peak(x) * beta if beta != 1 else below_peak(x)).apply(Op.EXP)
             return powers / _row_sums(powers)
 
         return b.first(
@@ -47,6 +47,8 @@ def softmax(b: Builder, x: Tensor, *, beta: float) -> Tensor:
     def as_stored() -> Tensor:
         return _along_last_axis(b, Op.SOFTMAX, x, b.output, float(beta))
 
+    if x.dtype == "int16":
+        return b.first(as_stored, lambda: int16_tables.softmax(b, x, beta))
     if x.quantized and x.rank and _may_overflow(b, x, beta):
         return b.first(lambda: evaluate(b, in_float, x), lambda: _without_overflow(b, as_stored()))
     return b.first(as_stored, lambda: evaluate(b, in_float, x))
@@ -78,7 +80,7 @@ def _usual_sum(x: Tensor, beta: float) -> float:
 @mappings.maps("LOG_SOFTMAX", version=2)
 def log_softmax(b: Builder, x: Tensor) -> Tensor:
     def plainly(x: Term) -> Term:
-        logits = _below_peak(x)
+        logits = below_peak(x)
         return logits - _row_sums(logits.apply(Op.EXP)).apply(Op.LOG)
 
     return b.first(lambda: native_or_float(b, Op.LOG_SOFTMAX, x, 1.0, -1), lambda: evaluate(b, plainly, x))
@@ -116,11 +118,4 @@ def _along_last_axis(b: Builder, code: Op, x: Tensor, like: Tensor, *scalars: An
 
 
 def _row_sums(x: Term) -> Term:
-    axis_of(-1, x.tensor.rank)
     return Term(x.b, row_sums(x.b, x.tensor))
-
-
-def _below_peak(x: Term) -> Term:
-    """`x` less the largest element along its last axis."""
-    b, shape = x.b, x.tensor.shape
-    return x - Term(b, b.reshape(b.op(Op.REDUCE_MAX, x.tensor, [-1], True), (*shape[:-1], 1)))

@@ -11,7 +11,7 @@ from nnapi_py.spec import Array
 
 from ...graph.model import Tensor
 from ..builder import Builder
-from ..lowering.piecewise import elementwise
+from ..lowering.elementwise import elementwise
 from ..lowering.terms import Term, evaluate, native_or_float
 from ..registry import Mappings
 

@@ -33,12 +33,12 @@ def test_pow_with_a_scalar_exponent(shape, constant):
     assert operations(b, y, np.full(shape, 1.5, np.float32), *[exponent][constant:]) == ("POW",)
 
 
-def test_int16_convolution_with_an_int64_bias_stays_on_the_cpu():
+def test_int16_convolution_with_an_int64_bias_is_computed_in_float():
     b = GraphBuilder()
     x = b.input((1, 4, 4, 2), "int16", 2**-12)
     weights, bias = b.constant(WEIGHTS * 100, "int8", 0.01), b.constant([5, -5], "int64", 0.01 * 2**-12)
     y = b.op("CONV_2D", x, weights, bias, scale=2**-9, version=4)
-    assert left_on_cpu(b, y).kind == Kind.UNSUPPORTED_INPUT_TYPE
+    assert operations(b, y)[:2] == ("DEQUANTIZE", "CONV_2D")
 
 
 @pytest.mark.parametrize("activation", ["TANH", "SIGN_BIT"])
