@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, ClassVar
 
 from nnapi_py.codes import LATEST_FEATURE_LEVEL
+from nnapi_py.fields import Check, Checked, choice, flag, one_or_more, optional, require, sequence, whole
 from nnapi_py.spec import Array
 
 from ..mapping.registry import Mappings
@@ -18,30 +18,52 @@ from .settings import MadeFor
 NO_DRIVER = "none"
 
 _PREFERENCES = {"undefined": -1, "low_power": 0, "fast_single_answer": 1, "sustained_speed": 2}
+_NEURON_PREFERENCES = {**_PREFERENCES, "turbo_boost": 3}
 _PRIORITIES = {"undefined": -1, "low": 90, "medium": 100, "high": 110}
 HINTS = {"none": 0, "low_latency": 1, "deep_fusion": 2, "batch_processing": 4}
 _CHECK_MODES = {"none": 0, "per_node": 1, "whole_graph": 2}
+_COUNT = whole(0, 2**63)
 
 
-def _option(default: Any, text: str, choices: Mapping[str, int] | None = None, most: int = 2**63) -> Any:
-    return field(default=default, metadata={"help": text, "choices": choices, "most": most})
+def _option(default: Any, text: str, choices: Mapping[str, int] | None = None) -> Any:
+    return field(default=default, metadata={"help": text, "choices": choices})
 
 
-def _choice(option: str, value: str | int, choices: Mapping[str, int]) -> str:
-    """The name of a choice that is given by name, in any case, or by number."""
-    for name, number in choices.items():
-        if value == number or (isinstance(value, str) and value.strip().lower().replace("-", "_") == name):
-            return name
-    raise ValueError(f"{option} is {value!r}, which is not one of {', '.join(choices)}")
+def _switch(value: Any) -> bool:
+    return flag(bool(value) if value in (0, 1) else value)
 
 
-def _items(value: Any) -> tuple[Any, ...]:
-    """A list option, for which one item alone will do."""
-    return (value,) if isinstance(value, (str, int)) else tuple(value)
+def _node(value: Any) -> tuple[int, int]:
+    """A node of the primary subgraph by its index, or any as (subgraph, node)."""
+    pair = value if isinstance(value, tuple | list) else (0, value)
+    return sequence(_COUNT)(require(pair, len(pair) == 2, "a node, or a (subgraph, node) pair"))
+
+
+def _avoided(value: Any) -> tuple[int, int, str]:
+    require(
+        value, isinstance(value, tuple | list) and len(value) == 3, "a (subgraph, node, operation) triple"
+    )
+    *node, operation = value
+    return *_node(node), _op(operation)
+
+
+def _op(value: Any) -> str:
+    return require(value, isinstance(value, str), "the name of an op").strip().upper()
+
+
+def _set_of(check: Check) -> Check:
+    return lambda given: frozenset(one_or_more(check)(given))
+
+
+def _hint_mask(value: Any) -> int:
+    if isinstance(value, int):
+        return whole(0, sum(HINTS.values()))(value)
+    names = value.split(",") if isinstance(value, str) else value
+    return sum(HINTS[name] for name in _set_of(choice(HINTS))(names))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Checked):
     """What both delegates take."""
 
     driver: Any = _option(None, '"stub", the path of a library, or a loaded runtime; default: the system\'s')
@@ -79,31 +101,16 @@ class Options:
         None, "the model and driver that settings were made for; any other is refused"
     )
 
-    def __post_init__(self) -> None:
-        for option in fields(self):
-            if (value := getattr(self, option.name)) is option.default:
-                continue
-            if choices := option.metadata["choices"]:
-                self._set(option.name, _choice(option.name, value, choices))
-            elif str(option.type).startswith("bool") and value not in (True, False):
-                raise TypeError(f"{option.name} is {value!r}, not True or False")
-            elif option.type == "int" and not (
-                hasattr(value, "__index__") and 0 <= value <= option.metadata["most"]
-            ):
-                most = option.metadata["most"]
-                raise ValueError(f"{option.name} is {value!r}, not an integer from 0 to {most}")
-        if self.feature_level not in (None, *range(1, LATEST_FEATURE_LEVEL + 1)):
-            raise ValueError(f"feature_level is {self.feature_level!r}, not from 1 to {LATEST_FEATURE_LEVEL}")
-        self._set("skip_ops", frozenset(op.strip().upper() for op in _items(self.skip_ops)))
-        nodes = (n if isinstance(n, (tuple, list)) else (0, n) for n in _items(self.skip_nodes))
-        self._set("skip_nodes", frozenset((operator.index(s), operator.index(n)) for s, n in nodes))
-        avoided = (
-            (operator.index(s), operator.index(n), name.upper()) for s, n, name in self.avoid_operations
-        )
-        self._set("avoid_operations", frozenset(avoided))
-
-    def _set(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, value)
+    CHECKS: ClassVar[dict[str, Check]] = {
+        **dict.fromkeys(("allow_fp16", "require_full_delegation", "measure_timing"), _switch),
+        **dict.fromkeys(
+            ("max_delegated_partitions", "min_nodes_per_partition", "max_execution_cache_size"), _COUNT
+        ),
+        "skip_ops": _set_of(_op),
+        "skip_nodes": _set_of(_node),
+        "avoid_operations": _set_of(_avoided),
+        "feature_level": optional(whole(1, LATEST_FEATURE_LEVEL)),
+    }
 
     def number(self, name: str) -> int | None:
         """The C value of an option with choices, or None if it is left to the driver."""
@@ -135,13 +142,25 @@ class NnapiOptions(Options):
     max_execution_timeout_duration_ns: int = _option(0, "the time allowed for an execution; 0 is no limit")
     max_execution_loop_timeout_duration_ns: int = _option(0, "the time allowed for a WHILE; 0 is NNAPI's 2 s")
 
+    CHECKS: ClassVar[dict[str, Check]] = {
+        **Options.CHECKS,
+        "execution_preference": choice(_PREFERENCES),
+        "execution_priority": choice(_PRIORITIES),
+        "disallow_nnapi_cpu": _switch,
+        "use_burst_computation": optional(_switch),
+        **{
+            f"max_{what}_timeout_duration_ns": _COUNT
+            for what in ("compilation", "execution", "execution_loop")
+        },
+    }
+
 
 @dataclass(frozen=True, kw_only=True)
 class NeuronOptions(Options):
     """The options of `NeuronDelegate`, with MediaTek's defaults."""
 
     execution_preference: str | int = _option(
-        "fast_single_answer", "what to tune compilations for", {**_PREFERENCES, "turbo_boost": 3}
+        "fast_single_answer", "what to tune compilations for", _NEURON_PREFERENCES
     )
     execution_priority: str | int = _option("high", "priority within the application", _PRIORITIES)
     optimization_hint: int | str | Sequence[str] = _option(0, f"a bit mask, or any of {', '.join(HINTS)}")
@@ -151,16 +170,15 @@ class NeuronOptions(Options):
     operation_check_mode: str | int = _option(
         "none", "when to ask what the driver supports; none asks only after a failure", _CHECK_MODES
     )
-    inference_deadline_ms: int = _option(0, "the deadline of an execution; 0 is none", most=2**16 - 1)
-    inference_abort_time_ms: int = _option(0, "when to abort an execution; 0 is never", most=2**16 - 1)
+    inference_deadline_ms: int = _option(0, "the deadline of an execution; 0 is none")
+    inference_abort_time_ms: int = _option(0, "when to abort an execution; 0 is never")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        hint = self.optimization_hint
-        if not isinstance(hint, int):
-            names = hint.split(",") if isinstance(hint, str) else hint
-            self._set(
-                "optimization_hint", sum({HINTS[_choice("optimization_hint", n, HINTS)] for n in names})
-            )
-        elif not 0 <= hint <= sum(HINTS.values()):
-            raise ValueError(f"optimization_hint is {hint}, which is not a mask of {HINTS}")
+    CHECKS: ClassVar[dict[str, Check]] = {
+        **Options.CHECKS,
+        "execution_preference": choice(_NEURON_PREFERENCES),
+        "execution_priority": choice(_PRIORITIES),
+        "optimization_hint": _hint_mask,
+        **dict.fromkeys(("use_ahwb", "use_cacheable_buffer"), _switch),
+        "operation_check_mode": choice(_CHECK_MODES),
+        **dict.fromkeys(("inference_deadline_ms", "inference_abort_time_ms"), whole(0, 2**16 - 1)),
+    }

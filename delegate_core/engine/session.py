@@ -3,33 +3,70 @@
 from __future__ import annotations
 
 import operator
+import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nnapi_py import InputError
+from nnapi_py.forking import in_each_child
 from nnapi_py.spec import Array, Shape
 
 from ..graph import ModelFile
 from ..graph.model_file import Source
 from .delegates import DriverDelegate, NnapiDelegate
 from .endpoints import endpoints
+from .host import Host
 from .inputs import fit_input
 from .report import Report
-from .workspace import Host
+from .workspace import Workspace
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+
+class _Shared:
+    """What the runners of one session share, beyond its host."""
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.workspaces: dict[int, Workspace] = {}
+        #: By an input's name, the two arrays that take turns as that input and as the output that feeds it.
+        self.loops: dict[str, list[Array]] = {}
+        self.start_threading()
+        _SESSIONS.add(self)
+
+    def start_threading(self) -> None:
+        """Also for a child of fork, in which a lock may be held for good and the worker is gone."""
+        self.lock = threading.RLock()
+        #: Guards the making of `worker`. `lock` would have `submit` wait for the run in progress.
+        self.starting = threading.Lock()
+        self.worker: ThreadPoolExecutor | None = None
+
+
+_SESSIONS: weakref.WeakSet[_Shared] = weakref.WeakSet()
+
+
+def _restart_threading() -> None:
+    for shared in _SESSIONS:
+        shared.start_threading()
+
+
+in_each_child(_restart_threading)
 
 
 class Runner:
     """One signature of a session. Its inputs and outputs are in the order of its subgraph's."""
 
-    def __init__(self, host: Host, signature: str | None, shapes: Mapping[Any, Sequence[int]]) -> None:
-        self._host = host
-        index, self.inputs, self.outputs = endpoints(host.file.graph, signature)
-        self._workspace = host.workspace(index, self._by_tensor(shapes))
+    def __init__(self, shared: _Shared, signature: str | None, shapes: Mapping[Any, Sequence[int]]) -> None:
+        self._shared, self._host = shared, shared.host
+        self._host.executable.check_open()
+        index, self.inputs, self.outputs = endpoints(self._host.file.graph, signature)
+        if index not in shared.workspaces:
+            shared.workspaces[index] = Workspace(self._host, index, self._by_tensor(shapes))
+        self._workspace = shared.workspaces[index]
         self.inputs.source = self.outputs.source = self._workspace.array
 
     def invoke(self) -> None:
@@ -42,23 +79,23 @@ class Runner:
         An input may differ in size on the axes that the model leaves open. See `resize` for any other shape.
         What `feed_back` has joined is left out of both the inputs and the outputs.
         """
-        with self._host.lock:
+        with self._shared.lock:
             return self._run(self._gather(inputs, named))
 
     def submit(self, /, *inputs: Any, **named: Any) -> Future[list[Array]]:
         """Start `run` on a copy of the inputs, and return at once. Submitted work runs in order."""
         from concurrent.futures import ThreadPoolExecutor
 
-        host = self._host
-        host.executable.check_open()
+        shared = self._shared
+        self._host.executable.check_open()
         copies = [array.copy() for array in self._gather(inputs, named).values()]
-        with host.starting:
-            host.worker = host.worker or ThreadPoolExecutor(1, "nnapi-session")
-        return host.worker.submit(self.run, *copies)
+        with shared.starting:
+            shared.worker = shared.worker or ThreadPoolExecutor(1, "nnapi-session")
+        return shared.worker.submit(self.run, *copies)
 
     def resize(self, shapes: Mapping[Any, Sequence[int]]) -> None:
         """Give inputs, by position or name, new shapes. Only the arrays whose shapes change are replaced."""
-        with self._host.lock:
+        with self._shared.lock:
             self._workspace.resize(self._by_tensor(shapes))
 
     def feed_back(self, pairs: Mapping[Any, Any]) -> None:
@@ -67,8 +104,8 @@ class Runner:
         Signatures that feed back inputs of one name share them, as an LLM's prefill and decode do its cache.
         Two arrays take turns at holding the value, so look it up in `inputs` or `outputs` after each run.
         """
-        workspace, loops = self._workspace, self._host.loops
-        with self._host.lock:
+        workspace, loops = self._workspace, self._shared.loops
+        with self._shared.lock:
             self._host.executable.check_open()
             joined = [
                 (self.outputs.position(output), self.inputs.position(input))
@@ -169,7 +206,7 @@ class Session(Runner):
         self.delegate = NnapiDelegate() if delegate is None else delegate
         host = Host(file, self.delegate._executable(file), self.delegate.name)
         self._own_file = None if file is model else file
-        super().__init__(host, signature, shapes or {})
+        super().__init__(_Shared(host), signature, shapes or {})
         if self.delegate.options.require_full_delegation:
             host.plan_all()
         self._runners: dict[str, Runner] = {}
@@ -180,29 +217,33 @@ class Session(Runner):
     def report(self) -> Report:
         """Where each node runs."""
         if len(self.signatures) > 1 or self._workspace.index:
-            with self._host.lock:
+            with self._shared.lock:
                 self._host.plan_all()
         self._host.executable.check_open()
         return self._host.executable.report
 
     def signature(self, name: str) -> Runner:
         """The runner of a signature, which is compiled now. All of them share the session's state."""
-        with self._host.lock:
+        with self._shared.lock:
             if name not in self._runners:
-                self._runners[name] = Runner(self._host, name, {})
+                self._runners[name] = Runner(self._shared, name, {})
             return self._runners[name]
 
     def reset_state(self) -> None:
         """Return recurrent state, resource variables and what is fed back to their first values."""
-        with self._host.lock:
+        with self._shared.lock:
             self._host.reset()
+            for workspace in self._shared.workspaces.values():
+                workspace.clear_state()
 
     def close(self) -> None:
         """Wait for submitted work, then free the driver's objects. Arrays that were handed out stay valid."""
-        if self._host.worker is not None:
-            self._host.worker.shutdown()
-        with self._host.lock:
+        if self._shared.worker is not None:
+            self._shared.worker.shutdown()
+        with self._shared.lock:
             self._host.close()
+            for workspace in self._shared.workspaces.values():
+                workspace.release()
         if self._own_file is not None:
             self._own_file.close()
 

@@ -5,107 +5,30 @@ The arrays are the session's own either way. So what the driver takes can't chan
 
 from __future__ import annotations
 
-import os
-import threading
-import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnapi_py import DriverError, InputError
+from nnapi_py import DriverError, Error, InputError
 from nnapi_py.spec import Array, Shape
 
-from ..framework import Partition
-from ..graph import ModelFile, Subgraph, Tensor
+from ..graph import Subgraph, Tensor
 from ..mapping.fragment import Slot
 from ..rewrites import resolve
 from ..rewrites.rules import ShapeRule
 from .errors import DelegationError
-from .executable import Executable
+from .host import Host
 from .inputs import dtype_of
-from .interpreter import SessionInterpreter
 
-if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
-
-
-class Host:
-    """What the signatures of one session have in common."""
-
-    def __init__(self, file: ModelFile, executable: Executable, name: str) -> None:
-        self.file, self.executable, self._name = file, executable, name
-        self.workspaces: dict[int, Workspace] = {}
-        #: By an input's name, the two arrays that take turns as that input and as the output that feeds it.
-        self.loops: dict[str, list[Array]] = {}
-        self._interpreter: SessionInterpreter | None = None
-        self._start_threading()
-        _HOSTS.add(self)
-
-    def workspace(self, index: int, shapes: Mapping[int, Shape]) -> Workspace:
-        """The workspace of a subgraph, which is planned and compiled if this is its first use."""
-        self.executable.check_open()
-        if index not in self.workspaces:
-            self.executable.load([index], {index: shapes})
-            self.workspaces[index] = Workspace(self, index, shapes)
-        return self.workspaces[index]
-
-    def plan_all(self) -> None:
-        """Plan the signatures that have not been used. They are still compiled only when they are."""
-        self.executable.check_open()
-        self.executable.load(sorted(self.executable.planner.entries), {}, compile=False)
-
-    def prepare(self, index: int, arrays: dict[Slot, Array]) -> Callable[[], object]:
-        """What computes a subgraph's outputs in `arrays` from its inputs there."""
-        executable = self.executable
-        executable.check_open()
-        first = executable.plans[index]
-        if first.refusals:
-            if self._interpreter is None:
-                self.plan_all()
-                self._interpreter = SessionInterpreter(self.file, executable, self._name)
-            return self._interpreter.prepare(index, arrays)
-        for whole in first.partitions:
-            region = executable.region(index, Partition(whole.nodes, whole.inputs, whole.outputs))
-            plan = executable.plan(
-                region, lambda i: arrays[i].shape if i in arrays else first.subgraph.tensors[i].shape
-            )
-            return executable.bind(region, plan, arrays).invoke
-        return lambda: None  # a subgraph with no nodes
-
-    def reset(self) -> None:
-        """Give all state its first values."""
-        executable = self.executable
-        executable.check_open()
-        if executable.state:
-            executable.reset_variables()
-        for workspace in self.workspaces.values():
-            workspace.clear_state()
-        subgraphs = executable.planner.subgraphs
-        inner = (subgraphs[index] for index in executable.plans.keys() - executable.planner.entries)
-        if executable.planner.variables.reason or any(t.variable for s in inner for t in s.tensors):
-            self._interpreter = None  # TFLite has no way to reset the state that it keeps itself
-            executable.epoch += 1
-
-    def close(self) -> None:
-        self.executable.close()
-        self._interpreter = None
-        for workspace in self.workspaces.values():
-            workspace.release()
-
-    def _start_threading(self) -> None:
-        self.lock = threading.RLock()
-        #: Guards the making of `worker`. `lock` would have `submit` wait for the run in progress.
-        self.starting = threading.Lock()
-        self.worker: ThreadPoolExecutor | None = None
+_SHAPES_KEPT = 64
 
 
 class Workspace:
     """The arrays of one subgraph's inputs, outputs and recurrent state."""
 
     def __init__(self, host: Host, index: int, shapes: Mapping[int, Shape]) -> None:
-        self._host: Host = weakref.proxy(host)
-        self._executable, self.index = host.executable, index
+        self._host, self._executable, self.index = host, host.executable, index
+        self._executable.load([index], {index: shapes})
         subgraph = self._subgraph = host.file.graph.subgraphs[index]
         state = [i for i, tensor in enumerate(subgraph.tensors) if tensor.variable]
         self._own = dict.fromkeys([*subgraph.inputs, *subgraph.outputs, *state])
@@ -145,14 +68,12 @@ class Workspace:
             self._use(arrays)
         except (RuntimeError, ValueError) as error:
             self._epoch = -1  # an interpreter must be allocated for the old shapes again
-            doubts = resolve(self._subgraph, inputs, None, *self._model()).reasons
-            if not (self.arrays and doubts) or isinstance(error, DelegationError | DriverError):
+            if not self.arrays or isinstance(error, DelegationError | Error):
                 raise
-            sizes, cause = (
-                ", ".join(str(list(shape)) for shape in inputs.values()),
-                next(iter(doubts.values())),
-            )
-            raise InputError(f"the model can't take inputs of {sizes}: {cause}; {error}") from None
+            doubts = resolve(self._subgraph, inputs, None, *self._model()).reasons
+            sizes = ", ".join(str(list(shape)) for shape in inputs.values())
+            causes = "; ".join([*[*doubts.values()][:1], str(error)])
+            raise InputError(f"the model can't take inputs of {sizes}: {causes}") from None
 
     def feed(self, output: int, input: int, loop: list[Array]) -> None:
         """From now on, `loop` holds both tensors."""
@@ -230,17 +151,3 @@ class Workspace:
 def _cleared(variable: Tensor) -> int:
     """What TFLite fills a variable tensor with."""
     return variable.zero_point if variable.dtype == "int8" else 0
-
-
-_SHAPES_KEPT = 64
-_HOSTS: weakref.WeakSet[Host] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    """The child has none of the parent's threads, so a lock may be held for good and a worker is gone."""
-    for host in _HOSTS:
-        host._start_threading()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

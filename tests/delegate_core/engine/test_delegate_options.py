@@ -115,10 +115,13 @@ def test_bad_settings_name_their_fault(tmp_path, text, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"execution_preference": "quick"}, "not one of undefined, low_power"),
-        ({"max_delegated_partitions": -1}, "max_delegated_partitions is -1"),
-        ({"allow_fp16": "false"}, "not True or False"),
-        ({"feature_level": 9}, "not from 1 to 8"),
+        (
+            {"execution_preference": "quick"},
+            "execution_preference: .quick. is unknown; choose from undefined, low_power",
+        ),
+        ({"max_delegated_partitions": -1}, "max_delegated_partitions: -1 is not"),
+        ({"allow_fp16": "false"}, "not true or false"),
+        ({"feature_level": 9}, "feature_level: 9 is not a whole number from 1 to 8"),
         ({"cachedir": "x"}, "cachedir"),
     ],
 )
