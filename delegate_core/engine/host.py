@@ -10,7 +10,7 @@ from ..framework import Partition
 from ..graph import ModelFile
 from ..mapping.fragment import Slot
 from .executable import Executable
-from .interpreter import SessionInterpreter
+from .interpreter import SessionInterpreter, kernel_sets
 
 
 class Host:
@@ -19,6 +19,7 @@ class Host:
     def __init__(self, file: ModelFile, executable: Executable, name: str) -> None:
         self.file, self.executable, self._name = file, executable, name
         self._interpreter: SessionInterpreter | None = None
+        self._kernel_sets: list[str] = []
 
     def plan_all(self) -> None:
         """Plan the signatures that have not been used. They are still compiled only when they are."""
@@ -31,10 +32,7 @@ class Host:
         executable.check_open()
         first = executable.plans[index]
         if first.refusals:
-            if self._interpreter is None:
-                self.plan_all()
-                self._interpreter = SessionInterpreter(self.file, executable, self._name)
-            return self._interpreter.prepare(index, arrays)
+            return self._interpreted(index, arrays)
         for whole in first.partitions:
             region = executable.region(index, Partition(whole.nodes, whole.inputs, whole.outputs))
             plan = executable.plan(
@@ -58,3 +56,22 @@ class Host:
     def close(self) -> None:
         self.executable.close()
         self._interpreter = None
+
+    def _interpreted(self, index: int, arrays: dict[Slot, Array]) -> Callable[[], object]:
+        if self._interpreter is None:
+            self.plan_all()
+            self._kernel_sets = self._kernel_sets or kernel_sets(self.executable)
+            self._interpreter = SessionInterpreter(
+                self.file, self.executable, self._name, self._kernel_sets[0]
+            )
+        try:
+            return self._interpreter.prepare(index, arrays)
+        except RuntimeError:
+            if len(self._kernel_sets) == 1:
+                raise
+        # All state is outside this interpreter, so one with other kernels can take over.
+        other = SessionInterpreter(self.file, self.executable, self._name, self._kernel_sets[1])
+        invoke = other.prepare(index, arrays)
+        self._interpreter, self._kernel_sets = other, self._kernel_sets[1:]
+        self.executable.epoch += 1
+        return invoke

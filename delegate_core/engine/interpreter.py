@@ -19,6 +19,8 @@ from .kernel import Kernel
 
 T = TypeVar("T")
 
+_PRODUCTS = {"FULLY_CONNECTED", "BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"}
+
 
 class _PlannedDelegate(SimpleDelegate):
     """Claims the nodes that an executable has planned. Being the session's own, it has only its errors."""
@@ -41,16 +43,14 @@ class SessionInterpreter:
     goes for recurrent state too, which TFLite would clear at each resize.
     """
 
-    def __init__(self, file: ModelFile, executable: Executable, name: str) -> None:
+    def __init__(self, file: ModelFile, executable: Executable, name: str, kernels: str) -> None:
         if not installed_runtimes():
             raise MissingRuntimeError(
                 "some nodes need TFLite's CPU kernels, which come with: pip install 'nnapi-py[litert]'"
                 + executable.report.reasons()
             )
         self._subgraphs, self._delegate = file.graph.subgraphs, _PlannedDelegate(executable, name)
-        make = partial(
-            make_interpreter, file.source, kernels=_kernel_set(executable), delegates=[self._delegate]
-        )
+        make = partial(make_interpreter, file.source, kernels=kernels, delegates=[self._delegate])
         self._interpreter = self._call(make)
         # Only the wrapper underneath takes a subgraph's index. A signature runner would reallocate each call.
         self._wrapper: Any = self._interpreter._interpreter
@@ -88,10 +88,26 @@ class SessionInterpreter:
                 raise error from None
 
 
-def _kernel_set(executable: Executable) -> str:
-    """XNNPACK fails on some valid models and leaves outputs of others unwritten, so it is not the default."""
-    left = (plan.subgraph.nodes[node] for plan in executable.plans.values() for node in plan.refusals)
-    return "xnnpack" if any(node.custom_options is not None for node in left) else "optimised"
+def kernel_sets(executable: Executable) -> list[str]:
+    """The sets of TFLite's kernels to try for the nodes that stay on the CPU, best first.
+
+    XNNPACK is many times faster for some products, and has some custom ops. But it fails on some valid
+    models, misreads attention composites, and leaves decoded weights unwritten where they are an output.
+    """
+    left = [
+        (plan.subgraph, plan.subgraph.nodes[node])
+        for plan in executable.plans.values()
+        for node in plan.refusals
+    ]
+    if any(node.custom_options is not None for _, node in left):
+        return ["xnnpack"]
+    is_risky = executable.planner.variables.reason or any(
+        "attention" in (node.options.get("name") or "")
+        or any(subgraph.tensors[i].data is not None for i in set(node.outputs).intersection(subgraph.outputs))
+        for subgraph, node in left
+    )
+    is_worth_it = any(node.op in _PRODUCTS for _, node in left)
+    return ["xnnpack", "optimised"] if is_worth_it and not is_risky else ["optimised"]
 
 
 def _settable(array: Array) -> Array:

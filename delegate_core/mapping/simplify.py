@@ -27,7 +27,7 @@ def simplify(flow: Dataflow, *, at_edges: bool) -> None:
     """Run every pass. With `at_edges`, the host may convert and reshape the values that enter and leave."""
     flow.drop_unread()
     for _ in range(_MOST_SWEEPS):
-        if not flow.rewrite(_RULES):
+        if not flow.rewrite(RULES):
             break
         flow.drop_unread()
     # Where views are all that there is, the driver keeps them: the host must not do a partition's work.
@@ -240,7 +240,7 @@ _FUSING = frozenset(
     {Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.FULLY_CONNECTED, Op.AVERAGE_POOL_2D, Op.MAX_POOL_2D, Op.L2_POOL_2D}
     | {Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.GROUPED_CONV_2D, Op.TRANSPOSE_CONV_2D}
 )
-_RULES: dict[int | Extension, list[Rule]] = {
+RULES: dict[int | Extension, list[Rule]] = {
     **{code: [delay_reshape] for code in _ELEMENTWISE},
     **{code: [fuse_activation, delay_reshape] for code in _CLAMPS},
     **{code: [fold_constant_move, merge_reshapes] for code in _RESHAPES},

@@ -72,7 +72,8 @@ def test_the_next_form_is_offered_with_one_query_for_all_its_nodes(kind, host, e
     with device(excluded_operations=excluded):
         report = check(chain(*["NEG", "TANH"] * 20), kind(driver="stub", mappings=negations()), host)
     assert {node.operations for node in report.nodes} == {(form,), ("TANH",)}
-    assert len(calls("getSupportedOperations")) <= len(excluded) + 1
+    # On Neuron a compilation fails first, and the bindings ask once more to explain that.
+    assert len(calls("getSupportedOperations")) <= len(excluded) + 1 + (kind is NeuronDelegate)
 
 
 def test_a_node_with_no_form_left_names_those_tried():

@@ -8,10 +8,11 @@ import pytest
 import stub_driver
 from delegate_core import NnapiDelegate, Session
 from delegate_core.graph import GraphBuilder
+from delegate_core.runtimes import make_interpreter
 from nnapi_py import ClosedError, InputError
 from stub_driver import Device, Hang, Profile
-from support.delegates import X, chain
-from support.engine import accumulator, both_backends, calls
+from support.delegates import X, chain, ready, run
+from support.engine import accumulator, both_backends, calls, dense
 
 #: With TANH skipped, a session needs an interpreter.
 whole_or_not = pytest.mark.parametrize("skip", [(), ("TANH",)])
@@ -178,3 +179,19 @@ def test_decoded_weights_that_are_also_an_output_are_written():
     session = session_of(model, ["ADD"])
     assert session.report.delegated == 1
     assert session.run(X)[1].tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(("skip", "uses_xnnpack"), [("FULLY_CONNECTED", True), ("SOFTMAX", False)])
+def test_products_left_on_the_cpu_run_on_xnnpack_as_in_a_stock_interpreter(skip, uses_xnnpack, monkeypatch):
+    used = []
+
+    def recording(*arguments, kernels, **options):
+        used.append(kernels)
+        return make_interpreter(*arguments, kernels=kernels, **options)
+
+    monkeypatch.setattr("delegate_core.engine.interpreter.make_interpreter", recording)
+    session = session_of(dense(), skip)
+    assert session.report.delegated == 1
+    for x in (X, X.repeat(3, 0), X[:0], X):
+        np.testing.assert_allclose(session.run(x)[0], run(ready(dense()), x), atol=1e-6)
+    assert (used[0] == "xnnpack") == uses_xnnpack
