@@ -40,7 +40,7 @@ def _ready_time(bench: Bench, path: Path, delegated: bool) -> float:
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    for name, most in (("mobilenet_v2_int8", 12), ("blazeface_full_sparse", 25)):
+    for name, most in (("mobilenet_v2_int8", 18), ("blazeface_full_sparse", 30)):
         times: dict[bool, list[float]] = {False: [], True: []}
         for _ in range(200):  # seconds, so that a shared core has a quiet moment
             for delegated, found in times.items():

@@ -11,6 +11,7 @@ from nnapi_py.spec import Array
 
 from ..graph import Graph, Node, Subgraph, Tensor, extract, write
 from ..graph.extraction import boundary
+from ..graph.node_checks import check_cpu_nodes
 from ..mapping.fragment import Slot, Variable
 from ..runtimes import make_interpreter
 from .variables import STATE_OPS
@@ -39,6 +40,7 @@ class CpuStep:
         state: MutableMapping[Slot, Array],
         reshaped: Callable[[], None],
     ) -> None:
+        check_cpu_nodes(subgraph, nodes)
         part, values = _with_state_passed(subgraph, nodes, variables)
         every = range(len(part.nodes))
         touched = dict.fromkeys(i for node in part.nodes for i in node.inputs + node.outputs if i >= 0)

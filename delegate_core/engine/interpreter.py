@@ -12,6 +12,7 @@ from nnapi_py.spec import Array
 
 from ..framework import Context, SimpleDelegate
 from ..graph import ModelFile
+from ..graph.node_checks import check_cpu_nodes
 from ..mapping.fragment import Slot
 from ..runtimes import MissingRuntimeError, installed_runtimes, make_interpreter
 from .executable import Executable
@@ -49,6 +50,8 @@ class SessionInterpreter:
                 "some nodes need TFLite's CPU kernels, which come with: pip install 'nnapi-py[litert]'"
                 + executable.report.reasons()
             )
+        for plan in executable.plans.values():
+            check_cpu_nodes(plan.subgraph, plan.refusals)
         self._subgraphs, self._delegate = file.graph.subgraphs, _PlannedDelegate(executable, name)
         make = partial(make_interpreter, file.source, kernels=kernels, delegates=[self._delegate])
         self._interpreter = self._call(make)

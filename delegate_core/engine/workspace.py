@@ -13,6 +13,7 @@ from nnapi_py import DriverError, Error, InputError
 from nnapi_py.spec import Array, Shape
 
 from ..graph import Subgraph, Tensor
+from ..graph.node_checks import check_cpu_nodes
 from ..mapping.fragment import Slot
 from ..rewrites import resolve
 from ..rewrites.rules import ShapeRule
@@ -117,6 +118,8 @@ class Workspace:
             if len(self._known) > _SHAPES_KEPT:
                 self._known.clear()
             tensors = resolve(self._subgraph, inputs, None, *self._model()).tensors
+            on_cpu = self._executable.plans[self.index].refusals
+            check_cpu_nodes(self._subgraph._replace(tensors=tuple(tensors)), on_cpu)
             self._known[key] = {i: tensors[i] for i in self._own}
         return self._known[key]
 

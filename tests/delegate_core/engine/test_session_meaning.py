@@ -1,4 +1,4 @@
-"""What the driver takes never changes what a session does: its results, its state, or which arrays stay valid."""
+"""What the driver takes never changes a session's results, its state, or which arrays stay valid."""
 
 import multiprocessing
 import os
