@@ -9,6 +9,7 @@ from nnapi_py.spec import Shape
 
 from ..graph.model import Node, Subgraph, Tensor
 from ..graph.options import called_subgraphs
+from .list_updates import with_static_list_updates
 
 #: Resolves a subgraph for some inputs, and gives its outputs.
 Call: TypeAlias = Callable[[Subgraph, Sequence[Tensor]], list[Tensor]]
@@ -40,12 +41,13 @@ def _shapes(tensors: Sequence[Tensor]) -> list[Shape | None]:
 
 def _loop(condition: Subgraph, body: Subgraph, inputs: Sequence[Tensor], call: Call) -> list[Shape | None]:
     """Shapes that no iteration changes or, if the count of iterations is known, those after the last."""
+    static = with_static_list_updates(body, inputs)
     carried = zip(inputs, body.inputs, body.outputs, strict=True)
-    state = [tensor if before == after else tensor._replace(data=None) for tensor, before, after in carried]
+    state = [x if before == after else x._replace(data=None, bounds=None) for x, before, after in carried]
     while True:
         changing = [
             position
-            for position, (old, new) in enumerate(zip(_shapes(state), _shapes(call(body, state))))
+            for position, (old, new) in enumerate(zip(_shapes(state), _shapes(call(static, state))))
             if old is not None and old != new
         ]
         if not changing:

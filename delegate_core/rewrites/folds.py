@@ -200,7 +200,7 @@ def cast(node: Node, output: Tensor, x: Array) -> Array:
     return x.astype(dtype, copy=False)
 
 
-@ARITHMETIC.on("SELECT SELECT_V2")
+@MOVES.on("SELECT SELECT_V2")
 def select(node: Node, output: Tensor, condition: Array, a: Array, b: Array) -> Array:
     if node.op == "SELECT" and condition.ndim == 1:
         condition = condition.reshape((-1,) + (1,) * (a.ndim - 1))

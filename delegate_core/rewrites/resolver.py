@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from nnapi_py.spec import Shape
 from ..graph.limits import MAX_ELEMENTS, MAX_NESTING, MAX_RANK
 from ..graph.model import ABSENT, Node, Subgraph, Tensor
 from ..graph.options import UNKNOWN
-from . import shapes_layout, shapes_math, shapes_network
+from . import bounds, shapes_layout, shapes_math, shapes_network
 from .control_flow import CALLERS, call_shapes
 from .folding import FOLDABLE, SHAPE_READERS, Folder
 from .rules import INCONSISTENT, ShapeRule
@@ -74,7 +75,9 @@ def _parameters(subgraph: Subgraph, inputs: Sequence[Tensor]) -> dict[int, Tenso
     for index, argument in zip(subgraph.inputs, inputs, strict=True):
         parameter = subgraph.tensors[index]
         data = argument.data if argument.dtype == parameter.dtype and not argument.sparsity else None
-        given[index] = parameter._replace(shape=argument.shape, data=data, dynamic=argument.dynamic)
+        given[index] = parameter._replace(
+            shape=argument.shape, data=data, dynamic=argument.dynamic, bounds=argument.bounds
+        )
     return given
 
 
@@ -176,6 +179,8 @@ class _Pass:
                 continue
             if (constant or op in SHAPE_READERS) and builtin and op in FOLDABLE and self._fold(node, inputs):
                 folded.add(position)
+            elif builtin and op in bounds.RULES:
+                self._bound(node, inputs)
         return Resolved(tensors, folded, self.reasons)
 
     def _settle(self, position: int, node: Node, shapes: Any) -> None:
@@ -221,6 +226,15 @@ class _Pass:
         if index != ABSENT:  # a live WHILE drops the outputs that nothing reads
             self.tensors[index] = self.tensors[index]._replace(dynamic=True)
             self.reasons[index] = reason
+
+    def _bound(self, node: Node, inputs: list[Tensor]) -> None:
+        tensors = self.tensors
+        with contextlib.suppress(*INCONSISTENT):
+            for index, found in zip(
+                node.outputs, bounds.output_bounds(node, inputs, tensors[node.outputs[-1]])
+            ):
+                if not tensors[index].dynamic:
+                    tensors[index] = tensors[index]._replace(bounds=found)
 
     def _fold(self, node: Node, inputs: list[Tensor]) -> bool:
         tensors = self.tensors
