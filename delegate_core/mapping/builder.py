@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -221,10 +221,7 @@ class Builder:
             return tensor._replace(shape=shape, data=tensor.data.reshape(shape))
         dimensions = operand_shape(shape)
         if self.operand(tensor).shape != dimensions:
-            tensor = self.first(
-                lambda: carried(self, lambda x: self._with_dimensions(x, dimensions), tensor),
-                lambda: self._converted(tensor, tensor._replace(shape=dimensions)),
-            )
+            tensor = carried(self, lambda x: self._with_dimensions(x, dimensions), tensor)
         return self.view(tensor, shape=shape)
 
     def view(self, tensor: Tensor, **fields: Any) -> Tensor:
@@ -286,16 +283,32 @@ class Builder:
         return ask is None or ask(spec)
 
     def _with_dimensions(self, x: Tensor, dimensions: Shape) -> Tensor:
-        """EXPAND_DIMS takes int32 at lower levels than RESHAPE does."""
+        return self.first(
+            lambda: self.op(Op.RESHAPE, x, dimensions),
+            lambda: self._by_unit_axes(x, dimensions),
+            lambda: self._converted(x, x._replace(shape=dimensions)),
+        )
 
-        def expanded(axis: int) -> Tensor:
-            return self.ops(Op.EXPAND_DIMS, x, axis, shared=True)[0]
-
-        ways: list[Callable[[], Tensor]] = [lambda: self.ops(Op.RESHAPE, x, dimensions, shared=True)[0]]
+    def _by_unit_axes(self, x: Tensor, dimensions: Shape) -> Tensor:
+        """Drop and insert axes of size 1. EXPAND_DIMS takes int32 on more devices than RESHAPE does."""
+        have = self.operand(x).shape
+        if [size for size in have if size != 1] != [size for size in dimensions if size != 1]:
+            raise Unsupported(Kind.UNSUPPORTED_OPERAND_SIZE, "the shapes differ in more than axes of size 1")
+        dropped, inserted, source = [], [], 0
         for axis, size in enumerate(dimensions):
-            if size == 1 and dimensions[:axis] + dimensions[axis + 1 :] == self.operand(x).shape:
-                ways.append(partial(expanded, axis))
-        return self.first(*ways)
+            while size != 1 and have[source] == 1:
+                dropped.append(source)
+                source += 1
+            if have[source : source + 1] == (size,):
+                source += 1
+            else:
+                inserted.append(axis)
+        dropped += range(source, len(have))
+        if dropped:
+            x = self.op(Op.SQUEEZE, x, dropped)
+        for axis in inserted:
+            x = self.op(Op.EXPAND_DIMS, x, axis)
+        return x
 
     def copy(self, tensor: Tensor) -> Tensor:
         """The same elements as the result of an operation, for where a constant or an input won't do."""

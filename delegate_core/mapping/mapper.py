@@ -117,6 +117,8 @@ class Mapper:
             raise Unsupported(
                 Kind.MISSING_REQUIRED_OPERAND, f"{node.op} needs its first {mapping.required} inputs"
             )
+        if not mapping.integers and self._fits_int32(builder, inputs):
+            return self._call_as_int32(mapping, builder, inputs)
         self._check_tensors(mapping, builder, inputs)
         key = id(mapping), id(node.options), node.op, node.custom_options
         keywords = self._keywords.get(key)
@@ -124,6 +126,36 @@ class Mapper:
             keywords = self._keywords[key] = options_for(mapping, node)
             self.met += mapping, node.options
         return _as_list(mapping.function(builder, *inputs, **keywords))
+
+    def _is_narrow(self, index: int, tensor: Tensor) -> bool:
+        """Whether the values of a run-time int64 tensor are known to fit in int32."""
+        return tensor.bounds is not None or index in self.narrow
+
+    def _fits_int32(self, builder: Builder, inputs: list[Tensor | None]) -> bool:
+        """Whether a node computes int64 results that are known to fit in int32, from such inputs."""
+        return (
+            bool(builder.outputs)
+            and all(y.dtype == "int64" and y.bounds is not None for y in builder.outputs)
+            and all(
+                x is None or x.dtype != "int64" or x.data is not None or self._is_narrow(index, x)
+                for index, x in zip(builder.node.inputs, inputs)
+            )
+        )
+
+    def _call_as_int32(self, mapping: Mapping, builder: Builder, inputs: list[Tensor | None]) -> list[Tensor]:
+        """Call a mapping with int32 tensors in the place of the node's int64 ones."""
+
+        def narrowed(x: Tensor) -> Tensor:
+            if x.dtype != "int64":
+                return x
+            return builder.view(x, dtype="int32", data=None if x.data is None else x.data.astype("int32"))
+
+        outputs = builder.outputs
+        builder.outputs = [y._replace(dtype="int32") for y in outputs]
+        try:
+            return self._call(mapping, builder, [None if x is None else narrowed(x) for x in inputs])
+        finally:
+            builder.outputs = outputs
 
     def _check_tensors(self, mapping: Mapping, builder: Builder, inputs: list[Tensor | None]) -> None:
         for position, tensor in enumerate(inputs):
@@ -134,7 +166,7 @@ class Mapper:
             if not tensor.scale and tensor.dtype in _PLAIN_INTEGERS and position not in mapping.indexes:
                 if not mapping.integers:
                     raise Unsupported(Kind.UNSUPPORTED_INPUT_TYPE, f"{tensor.name!r} is plain {tensor.dtype}")
-                if tensor.dtype == "int64" and builder.node.inputs[position] not in self.narrow:
+                if tensor.dtype == "int64" and not self._is_narrow(builder.node.inputs[position], tensor):
                     raise Unsupported(
                         Kind.UNSUPPORTED_INPUT_TYPE,
                         f"{tensor.name!r} is int64 and may not fit in int32",

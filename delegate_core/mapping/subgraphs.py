@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from nnapi_py.codes import OperandCode
 from nnapi_py.spec import Operand
 
 from ..graph.model import ABSENT, Node, Subgraph, Tensor
 from ..rewrites import resolve_call
+from ..rewrites.list_updates import with_static_list_updates
 from .builder import Builder
+from .carriers import bounded
 from .fragment import CONVERT, Fragment, Port
 from .link import OperandMapping
 from .mapper import Mapper
-from .refusal import Kind, Unsupported, or_refuse
+from .patterns import Match, find_matches
+from .refusal import Kind, Refusal, Unsupported, or_refuse
 
 #: The most nodes that are mapped in the place of one, counting each call and each round of a loop.
 MAX_INLINED = 10_000
@@ -38,7 +43,11 @@ def callee(b: Builder, index: int, count: int) -> Subgraph:
 
 def inline(b: Builder, index: int, inputs: Sequence[Tensor]) -> list[Tensor]:
     """Emit a subgraph's nodes on `inputs`, and return its outputs."""
-    subgraph, parent = callee(b, index, len(inputs)), b.mapper
+    return _emit_subgraph(b, index, callee(b, index, len(inputs)), inputs)
+
+
+def _emit_subgraph(b: Builder, index: int, subgraph: Subgraph, inputs: Sequence[Tensor]) -> list[Tensor]:
+    parent = b.mapper
     b.inlined[0] += 1 + len(subgraph.nodes)
     if b.inlined[0] > MAX_INLINED:
         raise Unsupported(Kind.UNSUPPORTED_OPERAND_SIZE, f"its subgraphs come to over {MAX_INLINED} nodes")
@@ -58,19 +67,55 @@ def inline(b: Builder, index: int, inputs: Sequence[Tensor]) -> list[Tensor]:
             raise Unsupported(Kind.UNSUPPORTED_OPERATOR_VARIANT, f"{tensor.name!r} is state of its own")
         return tensor
 
-    for position, node in enumerate(subgraph.nodes):
+    def emit(position: int, match: Match | None = None) -> None:
+        node = subgraph.nodes[position]
         inner = _nested(b, mapper, node)
         inner.steps = b.steps
         if position in folded or (inner.outputs and all(not (y.size or y.dynamic) for y in inner.outputs)):
-            continue
+            return
         try:
-            results = mapper.apply(inner, [None if i == ABSENT else value(i) for i in node.inputs])
+            if match is None:
+                results = mapper.apply(inner, [None if i == ABSENT else value(i) for i in node.inputs])
+            else:
+                results = _rewritten(inner, subgraph, match, value)
             for i, wanted, result in zip(node.outputs, inner.outputs, results):
-                values[i] = inner.conform(result, wanted)
+                result = inner.conform(result, wanted)
+                values[i] = bounded(inner, result, wanted.bounds) if wanted.bounds else result
         except Unsupported as refusal:
             where = f"node {position} ({node.op}) of subgraph {index}"
             raise Unsupported(refusal.kind, f"{where}: {refusal.reason}", refusal.hint) from None
+
+    for last, match in _with_matches(mapper, subgraph, folded):
+        if match is None:
+            emit(last)
+            continue
+        try:
+            b.first(partial(emit, last, match))
+        except Unsupported:
+            for position in match.nodes:
+                emit(position)
     return [value(i) for i in subgraph.outputs]
+
+
+def _with_matches(mapper: Mapper, subgraph: Subgraph, folded: set[int]) -> list[tuple[int, Match | None]]:
+    """The nodes in order. Of those that a rewrite matches there is only the last, with the match."""
+    order: dict[int, Match | None] = dict.fromkeys(range(len(subgraph.nodes)))
+    rewrites, taken = mapper.mappings.rewrites_for(mapper.target), set[int]()
+    for match in find_matches(rewrites, subgraph, mapper.tensors, order.keys() - folded):
+        if taken.isdisjoint(match.nodes):
+            taken.update(match.nodes)
+            order[match.nodes[-1]] = match
+    return [(position, match) for position, match in order.items() if match or position not in taken]
+
+
+def _rewritten(b: Builder, subgraph: Subgraph, match: Match, value: Callable[[int], Tensor]) -> list[Tensor]:
+    """Emit a match. The rewrite reads its inputs by index, so their values take the tensors' places."""
+    nodes = [subgraph.nodes[position] for position in match.nodes]
+    inner = {ABSENT, *(i for node in nodes for i in node.outputs)}
+    for i in {i for node in nodes for i in node.inputs} - inner:
+        b.mapper.tensors[i] = value(i)
+    results = match.emit(b)
+    return [results] if isinstance(results, Tensor) else list(results)
 
 
 def _nested(b: Builder, mapper: Mapper, node: Node) -> Builder:
@@ -91,17 +136,23 @@ def as_model(
     passed: the positions of the `inputs` that the model takes, in its order. The others are constants.
     results: the positions of the outputs that it gives, if not all.
     """
-    inner = _nested(b, b.mapper, b.node)
-    arguments = [x._replace(data=None) if position in passed else x for position, x in enumerate(inputs)]
-    values = inline(inner, index, arguments)
-    outputs = values if results is None else [values[position] for position in results]
-    reads = [Port(slot, arguments[slot], inner.operand(arguments[slot])) for slot in passed]
-    writes = [Port(slot, tensor, inner.operand(tensor)) for slot, tensor in enumerate(outputs, len(inputs))]
-    model = OperandMapping(b.mapper.target)
-    model.add(index, Fragment(inner.steps, reads, writes))
-    spec = model.finish([port.slot for port in writes], called=True).spec
-    if any(operation.code is CONVERT for operation in spec.operations):
-        raise Unsupported(
-            Kind.UNSUPPORTED_BY_DEVICE, f"subgraph {index} needs a conversion that the device lacks"
-        )
-    return Operand(OperandCode.MODEL, value=spec)
+    arguments = [x._replace(data=None, bounds=None) if i in passed else x for i, x in enumerate(inputs)]
+    subgraph = with_static_list_updates(callee(b, index, len(inputs)), inputs)
+    refusal = Refusal(
+        Kind.UNSUPPORTED_BY_DEVICE, f"subgraph {index} needs a conversion that the device lacks"
+    )
+    # No host converts at the edges of a called model. If a conversion is left, all are done without.
+    strict, target = copy.copy(b.mapper), b.mapper.target
+    strict.target = target._replace(avoided={**target.avoided, target.table.name_of(CONVERT): refusal})
+    for mapper in b.mapper, strict:
+        inner = _nested(b, mapper, b.node)
+        values = _emit_subgraph(inner, index, subgraph, arguments)
+        outputs = values if results is None else [values[position] for position in results]
+        reads = [Port(slot, arguments[slot], inner.operand(arguments[slot])) for slot in passed]
+        writes = [Port(slot, y, inner.operand(y)) for slot, y in enumerate(outputs, len(inputs))]
+        model = OperandMapping(mapper.target)
+        model.add(index, Fragment(inner.steps, reads, writes))
+        spec = model.finish([port.slot for port in writes], called=True).spec
+        if all(operation.code is not CONVERT for operation in spec.operations):
+            return Operand(OperandCode.MODEL, value=spec)
+    raise Unsupported(*refusal)

@@ -49,6 +49,11 @@ def require_rank(x: Tensor, *ranks: int) -> None:
         )
 
 
+def widened(shape: Shape, rank: int) -> Shape:
+    """`shape` with leading axes of size 1, as broadcasting reads it."""
+    return (1,) * (rank - len(shape)) + shape
+
+
 def runs(shape: Shape, labels: Sequence[Hashable]) -> list[list[int]]:
     """The axes longer than 1, in runs of neighbours with equal labels. A run can be merged into one axis."""
     axes = [axis for axis, size in enumerate(shape) if size != 1]

@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 
 from nnapi_py.codes import Activation, Op
-from nnapi_py.spec import Extension, Shape
+from nnapi_py.spec import Array, Extension, Shape
 
 from ...graph.model import Tensor
 from ...rewrites import geometry
 from ..builder import Builder
+from ..carriers import SMALL, bools_or_numbers, carried
 from ..operands import MAX_RANK
 from ..refusal import Kind, Unsupported, or_refuse
-from .axes import around, merged, runs
-from .lookup import require_small
+from .axes import around, merged, runs, widened
+from .lookup import require_small, take_along_axes
 
-#: A constant is repeated on the host only if the result has at most this many elements.
-_SMALL = 4096
 _MAX_ZEROS = 2**22
+#: Android's MINIMUM and MAXIMUM pass quantised values through float32, which holds 255 steps of this.
+_LARGEST_SCALE = 1e36
 
 
 def common_shape(*shapes: Shape) -> Shape:
@@ -28,15 +29,23 @@ def common_shape(*shapes: Shape) -> Shape:
     return or_refuse(geometry.broadcast, *shapes)
 
 
-def _widened(shape: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(shape)) + shape
-
-
 def zeros(b: Builder, shape: Shape, like: Tensor) -> Tensor:
     """A constant that is zero in real terms, with the type and quantisation of `like`."""
     b.operand(like)  # refuses the types that numpy lacks
     require_small(math.prod(shape), "zeros", _MAX_ZEROS)
     return b.constant(np.full(shape, like.zero_point, like.dtype), like.scale, like.zero_point)
+
+
+def limits_like(b: Builder, like: Tensor, greatest: Array) -> Tensor:
+    """A constant stored as `like` is: the greatest value where a flag is set, else the least."""
+    b.operand(like)  # refuses the types that numpy lacks
+    if like.dtype == "bool":
+        return b.constant(greatest)
+    if like.scale > _LARGEST_SCALE:
+        raise Unsupported(Kind.UNSUPPORTED_QUANTIZATION_PARAMETERS, f"{like.name!r} reaches beyond float32")
+    limits = np.iinfo("int32" if like.dtype == "int64" else like.dtype)
+    data = np.where(greatest, limits.max, limits.min).astype(limits.dtype)
+    return b.constant(data, like.scale, like.zero_point)
 
 
 def unary(b: Builder, code: int | Extension, x: Tensor, *rest: Any, like: Tensor | None = None) -> Tensor:
@@ -56,7 +65,7 @@ def binary(
 
 def _within_rank(b: Builder, x: Tensor, y: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
     """Views of `x` and `y` whose operands broadcast as the tensors do."""
-    shapes = _widened(x.shape, len(shape)), _widened(y.shape, len(shape))
+    shapes = widened(x.shape, len(shape)), widened(y.shape, len(shape))
     labels = [(first == 1, second == 1) for first, second in zip(*shapes)]
     leading = len(shape) - MAX_RANK + 1
     if len(runs(shape[:leading], labels)) <= 1:  # the axes that operands merge anyway
@@ -71,9 +80,9 @@ def broadcast_to(b: Builder, x: Tensor, shape: Shape) -> Tensor:
     """`x` repeated along the axes on which it has size 1 and `shape` does not."""
     if common_shape(x.shape, shape) != shape:
         raise Unsupported(Kind.UNSUPPORTED_OPERAND_SIZE, f"{list(x.shape)} can't grow to {list(shape)}")
-    if x.data is not None and x.channels is None and x.size < np.prod(shape) <= _SMALL:
+    if x.data is not None and x.channels is None and x.size < np.prod(shape) <= SMALL:
         return b.constant(np.broadcast_to(x.data, shape), x.scale, x.zero_point)
-    current = _widened(x.shape, len(shape))
+    current = widened(x.shape, len(shape))
     if current == shape:
         return b.first(lambda: b.reshape(x, shape), lambda: _repeat(b, x, (1,) * len(shape)))
     if len(shape) <= MAX_RANK:
@@ -87,25 +96,27 @@ def broadcast_to(b: Builder, x: Tensor, shape: Shape) -> Tensor:
 
 
 def _repeat(b: Builder, x: Tensor, counts: Shape) -> Tensor:
-    """Where TILE won't do, adding zeros broadcasts too."""
-    if x.dtype == "bool":
-        return b.op(Op.LOGICAL_OR, x, zeros(b, counts, x))
-    return b.first(
-        lambda: b.op(Op.TILE, b.reshape(x, _widened(x.shape, len(counts))), counts),
-        lambda: b.op(Op.ADD, x, zeros(b, counts, x), Activation.NONE, like=x),
+    """`x` repeated along axes of size 1. Where TILE won't do, an idle operation broadcasts it."""
+    shape = widened(x.shape, len(counts))
+
+    def gathered(x: Tensor) -> Tensor:
+        return take_along_axes(b, b.reshape(x, shape), [None if n == 1 else [0] * n for n in counts])
+
+    def lowest(x: Tensor) -> Tensor:
+        require_small(math.prod(counts), "constants", _MAX_ZEROS)
+        return limits_like(b, x, np.zeros(counts, bool))
+
+    def move(x: Tensor) -> Tensor:
+        ways = [lambda: b.op(Op.TILE, b.reshape(x, shape), counts)]
+        if not x.dtype.startswith("float"):  # these would lose an infinity or NaN
+            ways += [
+                lambda: b.op(Op.MAXIMUM, x, lowest(x), like=x),
+                lambda: b.op(Op.ADD, x, zeros(b, counts, x), Activation.NONE, like=x),
+            ]
+        return b.first(*ways, lambda: gathered(x))
+
+    if x.dtype != "bool":
+        return carried(b, move, x)
+    return bools_or_numbers(
+        b, lambda: b.op(Op.LOGICAL_OR, x, zeros(b, counts, x)), lambda: carried(b, move, x)
     )
-
-
-def select(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """`x` where `condition` holds and `y` elsewhere. All three broadcast."""
-    if x.dtype == "bool":
-        chosen = binary(b, Op.LOGICAL_AND, condition, x)
-        others = binary(b, Op.LOGICAL_AND, unary(b, Op.LOGICAL_NOT, condition), y)
-        return binary(b, Op.LOGICAL_OR, chosen, others)
-    shape = common_shape(condition.shape, x.shape, y.shape)
-    return unary(b, Op.SELECT, *(broadcast_to(b, t, shape) for t in (condition, x, y)), like=x)
-
-
-def indicator(b: Builder, condition: Tensor, dtype: str) -> Tensor:
-    """1 where `condition` holds and 0 elsewhere."""
-    return select(b, condition, b.constant(np.ones((), dtype)), b.constant(np.zeros((), dtype)))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nnapi_py.codes import Activation, Op
+from nnapi_py.codes import Op
 from nnapi_py.spec import Array, Shape
 
 from ...graph.model import Tensor
@@ -15,7 +15,7 @@ from ..builder import Builder
 from ..carriers import carried
 from ..operands import MAX_RANK
 from ..refusal import Kind, Unsupported
-from .axes import around
+from .axes import around, transpose
 
 #: The most elements that a lowering makes up as one constant.
 MAX_GENERATED = 2**18
@@ -61,7 +61,15 @@ def take(b: Builder, x: Tensor, indexes: Tensor, axis: int) -> Tensor:
 
         return b.first(lambda: b.op(Op.EMBEDDING_LOOKUP, rows, table), by_key)
 
-    return carried(b, lambda x: b.reshape(b.first(lambda: gather(x), lambda: look_up(x)), shape), x)
+    def look_up_transposed(x: Tensor) -> Tensor:
+        table = transpose(b, b.reshape(x, (before, length, after)), (1, 0, 2))
+        rows = b.op(Op.EMBEDDING_LOOKUP, b.reshape(indexes, (indexes.size,)), table)
+        return transpose(b, rows, (1, 0, 2))
+
+    def move(x: Tensor) -> Tensor:
+        return b.reshape(b.first(lambda: gather(x), lambda: look_up(x), lambda: look_up_transposed(x)), shape)
+
+    return carried(b, move, x)
 
 
 def require_within(indexes: Tensor, limits: int | Shape) -> None:
@@ -72,21 +80,13 @@ def require_within(indexes: Tensor, limits: int | Shape) -> None:
         )
 
 
-def take_in_batches(b: Builder, x: Tensor, indexes: Tensor, axis: int, batch_axes: int) -> Tensor:
-    """As `take`, where the leading axes of `indexes` are those of `x`, and each batch has its own indexes."""
-    shape = x.shape[:axis] + indexes.shape[batch_axes:] + x.shape[axis + 1 :]
-    batches = math.prod(x.shape[:batch_axes])
-    if batches == 1:
-        return b.reshape(take(b, x, indexes, axis), shape)
-    before, length, after = around(x.shape, axis)
-    indexes = b.reshape(indexes, (batches, 1, indexes.size // batches))
-    require_small(before * (1 if indexes.data is None else indexes.shape[2]), "indexes")
-    starts = np.arange(before).reshape(batches, -1, 1) * length
-    if indexes.data is None:
-        rows = b.op(Op.ADD, indexes, starts, Activation.NONE)
-    else:
-        rows = b.constant(indexes.data + starts)
-    return b.reshape(take(b, b.reshape(x, (before * length, after)), rows, 0), shape)
+def take_along_axes(b: Builder, x: Tensor, indexes: Sequence[Sequence[int] | None]) -> Tensor:
+    """`x` with a list of constant indexes taken along each axis, or with None the whole axis."""
+    for axis, chosen in enumerate(indexes):
+        if chosen is not None:
+            require_small(len(chosen), "indexes")
+            x = take(b, x, b.constant(np.array(chosen, np.int32)), axis)
+    return x
 
 
 def rearranged(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -16,7 +17,8 @@ from ..carriers import carried
 from ..operands import MAX_RANK
 from ..refusal import Kind, Unsupported
 from .axes import around, transpose
-from .lookup import MAX_GENERATED, rearranged, require_small
+from .broadcast import binary, broadcast_to, limits_like, zeros
+from .lookup import MAX_GENERATED, rearranged, require_small, take_along_axes
 from .quantization import requantize
 
 T = TypeVar("T")
@@ -62,9 +64,20 @@ def sliced(b: Builder, x: Tensor, slices: Sequence[slice]) -> Tensor:
         ways = [lambda: b.op(Op.STRIDED_SLICE, x, begin, end, steps, 0, to_front, 0)]
         if set(steps) == {1}:
             ways.insert(0, lambda: b.op(Op.SLICE, x, begin, [len(part) for part in parts]))
-        return b.first(*ways)
+        return b.first(*ways, lambda: take_along_axes(b, x, changes), lambda: _split_off(b, x, changes))
 
     return rearranged(b, x, lambda x: by_axes(b, x, changes, None, apply), lambda array: array[(*slices,)])
+
+
+def _split_off(b: Builder, x: Tensor, ranges: Sequence[range | None]) -> Tensor:
+    """Split each axis into equal pieces, and join those that lie in its range."""
+    for axis, kept in enumerate(ranges):
+        if kept is not None:
+            size = math.gcd(x.shape[axis], kept.start, len(kept)) if kept.step == 1 else 1
+            require_small(x.shape[axis] // size, "pieces", _MAX_COPIES)
+            pieces = b.ops(Op.SPLIT, x, axis, x.shape[axis] // size)
+            x = concatenate(b, [pieces[index // size] for index in kept[::size]], axis)
+    return x
 
 
 def part(b: Builder, x: Tensor, axis: int, start: int | None, stop: int | None, step: int = 1) -> Tensor:
@@ -103,16 +116,57 @@ def concatenate(b: Builder, xs: Sequence[Tensor], axis: int, like: Tensor | None
     def join(*xs: Tensor, like: Tensor | None = None) -> Tensor:
         if len(xs) == 1 and like is None:
             return xs[0]
-        if len(shape) <= MAX_RANK:
-            return b.op(Op.CONCATENATION, *xs, axis, like=like or xs[0])
-        views = [b.reshape(x, around(x.shape, axis)) for x in xs]
-        return b.reshape(b.op(Op.CONCATENATION, *views, 1, like=like or xs[0]), shape)
+        views = xs if len(shape) <= MAX_RANK else [b.reshape(x, around(x.shape, axis)) for x in xs]
+        along = axis if len(shape) <= MAX_RANK else 1
+        ways = [lambda: b.op(Op.CONCATENATION, *views, along, like=like or xs[0])]
+        if like is None:
+            ways += [lambda: _overlaid(b, views, along), lambda: _packed(b, views, along)]
+        return b.reshape(b.first(*ways), shape)
 
     if like is None or not like.quantized:
         return carried(b, join, *xs)
     return b.first(
         lambda: join(*xs, like=like), lambda: join(*(requantize(b, x, like, nearest=True) for x in xs))
     )
+
+
+def _packed(b: Builder, xs: Sequence[Tensor], axis: int) -> Tensor:
+    """Parts of one shape are stacked, and the new axis is merged with the next."""
+    if len({x.shape for x in xs}) > 1:
+        raise Unsupported(Kind.UNSUPPORTED_OPERAND_SIZE, "the parts differ in size")
+    before = math.prod(xs[0].shape[:axis])
+    return b.op(Op.PACK, 1, *(b.reshape(x, (before, x.size // before)) for x in xs))
+
+
+def _overlaid(b: Builder, xs: Sequence[Tensor], axis: int) -> Tensor:
+    """Stretch each part over the whole axis, and keep it where it belongs. The constant ones go together."""
+    sizes = [x.shape[axis] for x in xs]
+    shape, like = _resized(xs[0].shape, axis, sum(sizes)), xs[0]
+    require_small(shape[axis], "flags")
+    owners = np.repeat(range(len(xs)), sizes).reshape(-1, *(1,) * (len(shape) - axis - 1))
+    is_float = like.dtype.startswith("float")
+    result = None
+    if any(x.data is not None for x in xs):
+        require_small(math.prod(shape), "constants")
+        blank = zeros(b, (), like) if is_float else limits_like(b, like, np.array(False))
+        filler = b.value(blank, "the filler")
+        blocks = [np.broadcast_to(filler if x.data is None else x.data, x.shape) for x in xs]
+        result = b.constant(np.concatenate(blocks, axis), like.scale, like.zero_point)
+    for position, x in enumerate(xs):
+        if x.data is not None:
+            continue
+        if sizes[position] > 1:
+            nearest = np.clip(np.arange(shape[axis]) - sum(sizes[:position]), 0, sizes[position] - 1)
+            x = take_along_axes(b, x, [None] * axis + [nearest.tolist()])
+        if is_float:
+            require_small(math.prod(shape), "flags")
+            own, x = b.constant(np.broadcast_to(owners == position, shape)), broadcast_to(b, x, shape)
+            result = x if result is None else b.op(Op.SELECT, own, x, result)
+        else:
+            x = binary(b, Op.MINIMUM, x, limits_like(b, like, owners == position), like=like)
+            result = x if result is None else binary(b, Op.MAXIMUM, x, result, like=like)
+    assert result is not None
+    return result
 
 
 def stack(b: Builder, xs: Sequence[Tensor], axis: int, like: Tensor | None = None) -> Tensor:
@@ -138,8 +192,15 @@ def tile(b: Builder, x: Tensor, counts: Sequence[int]) -> Tensor:
             x = concatenate(b, [x] * count, axis)
         return x
 
+    def gathered(x: Tensor, counts: Sequence[int]) -> Tensor:
+        require_small(max(size * count for size, count in zip(x.shape, counts)), "indexes")
+        indexes = [None if count == 1 else [*range(size)] * count for size, count in zip(x.shape, counts)]
+        return take_along_axes(b, x, indexes)
+
     def apply(x: Tensor, counts: Sequence[int]) -> Tensor:
-        return b.first(lambda: b.op(Op.TILE, x, list(counts)), lambda: copies(x, counts))
+        return b.first(
+            lambda: b.op(Op.TILE, x, list(counts)), lambda: copies(x, counts), lambda: gathered(x, counts)
+        )
 
     return rearranged(b, x, lambda x: by_axes(b, x, counts, 1, apply), lambda array: np.tile(array, counts))
 
@@ -172,14 +233,11 @@ def pad(b: Builder, x: Tensor, amounts: Sequence[tuple[int, int]], value: Tensor
         b.value(value, "the pad value")
         operand = b.operand(value)
         number = operand.value.item()
+        scalar = Operand(OperandCode.FLOAT16, value=number) if x.dtype == "float16" else number
+        ways = [lambda: b.op(Op.PAD_V2, x, amounts, scalar)]
         if number == operand.zero_point:
-            return b.op(Op.PAD, x, amounts)
-        return b.op(
-            Op.PAD_V2,
-            x,
-            amounts,
-            Operand(OperandCode.FLOAT16, value=number) if x.dtype == "float16" else number,
-        )
+            ways.insert(0, lambda: b.op(Op.PAD, x, amounts))
+        return b.first(*ways)
 
     def joined(x: Tensor, amounts: Sequence[tuple[int, int]], value: Tensor) -> Tensor:
         for axis, sizes in enumerate(amounts):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from .axes import around
 from .lookup import require_small
 from .moves import part, permute
 from .quantization import number_like
-from .terms import Term
+from .unsaturated import row_sums
 from .weights import product, with_data
 
 #: The weight, in steps, of each element in a quantised sum. A large one keeps the rescaling below 1.
@@ -53,8 +53,8 @@ def _as_image(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def reduced(b: Builder, code: Op, x: Tensor, axes: Sequence[int]) -> Tensor:
     """By one of NNAPI's own reductions."""
-    if x.shape == b.output.shape:
-        return x
+    if x.size == b.output.size:
+        return b.reshape(x, b.output.shape)
     keep = b.output.rank == x.rank
     if x.rank > MAX_RANK:
         x, sizes = _gathered(b, x, axes)
@@ -80,15 +80,19 @@ def convolved(b: Builder, x: Tensor, axes: Sequence[int], factor: float) -> Tens
     return product(b, Op.DEPTHWISE_CONV_2D, image, weights, None, (Padding.VALID, 1, 1, 1, Activation.NONE))
 
 
-def halved(b: Builder, code: Op, x: Tensor, axes: Sequence[int], *rest: int) -> Tensor:
-    """By a binary operation on the two halves of an axis, again and again. It suits int32."""
+def by_rows(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """A float sum of rows, with the reduced axes moved to the end."""
+    x, (outer, count, inner) = _gathered(b, x, axes)
+    if inner > 1:
+        x = permute(b, b.reshape(x, (outer, count, inner)), (0, 2, 1))
+    return b.reshape(row_sums(b, b.reshape(x, (outer * inner, count))), b.output.shape)
+
+
+def halved(b: Builder, joined: Callable[[Tensor, Tensor], Tensor], x: Tensor, axes: Sequence[int]) -> Tensor:
+    """By joining the two halves of an axis, again and again."""
     if x.rank > MAX_RANK:
         x, sizes = _gathered(b, x, axes)
         x, axes = b.reshape(x, sizes), [1]
-
-    def joined(first: Tensor, second: Tensor) -> Tensor:
-        return Term(b, first).combine(code, Term(b, second), *rest).tensor
-
     for axis in axes:
         left_over = []
         while x.shape[axis] > 1:

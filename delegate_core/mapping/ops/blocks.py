@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from nnapi_py.codes import Op
 
 from ...graph.model import Tensor
@@ -19,7 +21,19 @@ mappings = Mappings(builtin=False)
 @mappings.maps("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", version=2, integers=True)
 def between_space_and_depth(b: Builder, x: Tensor, *, block_size: int) -> Tensor:
     require_rank(x, 4)
-    return carried(b, lambda x: b.op(Op[b.node.op], x, block_size), x)
+
+    def permute() -> Tensor:
+        deep = b.output if b.node.op == "SPACE_TO_DEPTH" else x
+        require_rank(deep, 4)
+        batches, height, width, _ = deep.shape
+        middle = (width, block_size) if deep is x else (block_size, width)
+        tiles = b.reshape(x, (batches * height, *middle, x.size // (batches * height * math.prod(middle))))
+        return moves.permute(b, tiles, (0, 2, 1, 3))
+
+    if block_size < 1:
+        raise Unsupported(Kind.UNSUPPORTED_OPERAND_VALUE, f"the block size {block_size} is below 1")
+    b.operand(b.output)  # refuses one that is empty
+    return b.first(lambda: carried(b, lambda x: b.op(Op[b.node.op], x, block_size), x), permute)
 
 
 @mappings.maps("SPACE_TO_BATCH_ND", version=4, integers=True)

@@ -17,9 +17,9 @@ from ...graph.model import Tensor
 from ...rewrites.custom_options import Detection, named_options
 from ..builder import Builder
 from ..lowering import moves
-from ..lowering.broadcast import select
 from ..lowering.formulas import cast, floats, gate
 from ..lowering.lookup import require_small, take
+from ..lowering.masks import select
 from ..lowering.quantization import FLOAT, INT, dequantize
 from ..lowering.terms import Term
 from ..refusal import Kind, Unsupported, or_refuse

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
 
 import numpy as np
 
@@ -11,11 +10,12 @@ from nnapi_py.codes import Op
 
 from ...graph.model import Tensor
 from ..builder import Builder
+from ..carriers import bounded
 from ..lowering import moves
 from ..lowering.axes import around, axis_of, integer, require_rank
-from ..lowering.broadcast import binary, select
-from ..lowering.lookup import require_small, require_within, take, take_in_batches
-from ..lowering.terms import Term
+from ..lowering.integers import Integers, numbered
+from ..lowering.lookup import require_small, require_within, take
+from ..lowering.masks import choose
 from ..operands import MAX_RANK
 from ..refusal import Kind, Unsupported
 from ..registry import Mappings
@@ -23,6 +23,7 @@ from ..registry import Mappings
 mappings = Mappings(builtin=False)
 
 _PROJECTIONS = {"DENSE": 2, "SPARSE": 3}
+_MAX_SLICES = 64
 
 
 @mappings.maps("GATHER", version=8, integers=True, indexes=[1])
@@ -31,7 +32,38 @@ def gather(b: Builder, x: Tensor, indexes: Tensor, *, axis: int, batch_dims: int
     if not 0 <= batch_axes <= axis or x.shape[:batch_axes] != indexes.shape[:batch_axes]:
         raise Unsupported(Kind.UNSUPPORTED_OPERAND_VALUE, f"batch_dims={batch_dims} does not fit the shapes")
     require_within(indexes, x.shape[axis])
-    return take_in_batches(b, x, indexes, axis, batch_axes)
+    return _take_in_batches(b, x, indexes, axis, batch_axes)
+
+
+def _take_in_batches(b: Builder, x: Tensor, indexes: Tensor, axis: int, batch_axes: int) -> Tensor:
+    """As `take`, where the leading axes of `indexes` are those of `x`, and each batch has its own indexes."""
+    shape = x.shape[:axis] + indexes.shape[batch_axes:] + x.shape[axis + 1 :]
+    batches = math.prod(x.shape[:batch_axes])
+    if batches == 1:
+        return b.reshape(_take_any_way(b, x, indexes, axis), shape)
+    before, length, after = around(x.shape, axis)
+    require_small(before, "indexes")
+    # Unchecked, an index past the end of its batch would read the next one.
+    within = Integers(b, indexes).checked(length).reshaped((batches, 1, indexes.size // batches))
+    rows = within + np.arange(before).reshape(batches, -1, 1) * length
+    return b.reshape(_take_any_way(b, b.reshape(x, (before * length, after)), rows.tensor, 0), shape)
+
+
+def _take_any_way(b: Builder, x: Tensor, indexes: Tensor, axis: int) -> Tensor:
+    """As `take`. With no operation that looks up, each run of constant indexes is a slice."""
+
+    def by_slices() -> Tensor:
+        chosen = b.value(indexes, "the indexes").ravel()
+        runs = np.split(chosen, np.flatnonzero(np.diff(chosen) != 1) + 1)
+        require_small(len(runs), "slices", _MAX_SLICES)
+        parts = [moves.part(b, x, axis, int(run[0]), int(run[-1]) + 1) for run in runs]
+        shape = x.shape[:axis] + indexes.shape + x.shape[axis + 1 :]
+        return b.reshape(moves.concatenate(b, parts, axis), shape)
+
+    b.operand(indexes)  # refuses empty ones
+    if indexes.data is not None and (np.diff(indexes.data.ravel()) == 1).all():
+        return b.first(by_slices, lambda: take(b, x, indexes, axis))
+    return b.first(lambda: take(b, x, indexes, axis), by_slices)
 
 
 @mappings.maps("GATHER_ND", version=6, integers=True, indexes=[1])
@@ -44,10 +76,12 @@ def gather_nd(b: Builder, x: Tensor, indexes: Tensor) -> Tensor:
     if indexes.data is not None:
         indexes = b.constant(np.asarray(indexes.data @ strides))
     elif len(sizes) > 1:
-        steps = Term(b, indexes) * Term(b, b.constant(np.array(strides)))
-        parts = moves.split(b, steps.tensor, last, [1] * len(sizes))
-        indexes = reduce(Term.__add__, (Term(b, part) for part in parts)).tensor
-    return take(b, b.reshape(x, around(x.shape, 0, len(sizes))[1:]), indexes, 0)
+        # Each is checked by itself, since one that is out of range could still give a valid row number.
+        columns = moves.split(b, indexes, last, [1] * len(sizes))
+        first, *others = (Integers(b, each).checked(*rest) for each, *rest in zip(columns, sizes, strides))
+        indexes = sum(others, first).tensor
+    rows = _take_any_way(b, b.reshape(x, around(x.shape, 0, len(sizes))[1:]), indexes, 0)
+    return b.reshape(rows, b.output.shape)
 
 
 @mappings.maps("HASHTABLE_LOOKUP", integers=True)
@@ -80,9 +114,24 @@ def lsh_projection(
 def top_k(b: Builder, x: Tensor, k: Tensor) -> list[Tensor]:
     """Of equal values TFLite takes the first and Android the last, so the search runs on reversed rows."""
     last = axis_of(-1, x.rank)
-    require_small(x.shape[last], "indexes")
-    values, places = b.ops(Op.TOPK_V2, moves.part(b, x, last, None, None, -1), integer(b, k, "k"))
-    return [values, take(b, b.constant(np.arange(x.shape[last])[::-1]), places, 0)]
+    count = integer(b, k, "k")
+
+    def reversed_rows() -> list[Tensor]:
+        values, places = b.ops(Op.TOPK_V2, moves.part(b, x, last, None, None, -1), count)
+        found = Integers(b, places).known_within(0, x.shape[last] - 1)
+
+        def by_table() -> Integers:
+            require_small(x.shape[last], "indexes")
+            return found.picking(np.arange(x.shape[last])[::-1])
+
+        return [values, b.first(by_table, lambda: x.shape[last] - 1 - found).tensor]
+
+    def largest() -> list[Tensor]:
+        rows = b.reshape(x, around(x.shape, last)[:2])
+        places = bounded(b, b.op(Op.ARGMAX, rows, 1), (0, x.shape[last] - 1))
+        return [_take_in_batches(b, rows, places, 1, 1), places]
+
+    return b.first(reversed_rows, largest) if count == 1 else reversed_rows()
 
 
 @mappings.maps("REVERSE_SEQUENCE", integers=True, indexes=[1])
@@ -92,14 +141,12 @@ def reverse_sequence(b: Builder, x: Tensor, lengths: Tensor, *, seq_dim: int, ba
         raise Unsupported(Kind.UNSUPPORTED_OPERAND_VALUE, f"axis {seq_dim} is both batch and sequence")
     order = axes + [axis for axis in range(x.rank) if axis not in axes]
     batches, count = (x.shape[axis] for axis in axes)
-    require_small(batches * count, "indexes")
-    require_within(lengths, count + 1)
-    ends, steps = b.reshape(lengths, (batches, 1)), np.arange(count)
-    if ends.data is None:
-        forward = b.constant(steps)
-        backward = Term(b, ends) + Term(b, b.constant(-1 - steps))
-        places = select(b, binary(b, Op.LESS, forward, ends), backward.tensor, forward)
+    ends = Integers(b, lengths).at_least(0).checked(count + 1).reshaped((batches, 1))
+    forward = numbered(b, (count,))
+    backward = ends - (forward + 1)
+    if backward.tensor.data is None:
+        places = choose(b, (backward + 1).clamped(0, 1), backward.tensor, forward.tensor)
     else:
-        places = b.constant(np.where(steps < ends.data, ends.data - 1 - steps, steps))
-    result = take_in_batches(b, moves.permute(b, x, order), places, 1, 1)
+        places = b.constant(np.where(backward.tensor.data < 0, np.arange(count), backward.tensor.data))
+    result = _take_in_batches(b, moves.permute(b, x, order), bounded(b, places, (0, count - 1)), 1, 1)
     return moves.permute(b, result, np.argsort(order).tolist())

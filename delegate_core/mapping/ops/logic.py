@@ -6,7 +6,7 @@ from nnapi_py.codes import Op
 
 from ...graph.model import Tensor
 from ..builder import Builder
-from ..lowering.broadcast import binary, select, unary
+from ..lowering.masks import compare, connect, negation, select
 from ..lowering.quantization import require_alike
 from ..registry import Mappings
 
@@ -14,17 +14,21 @@ mappings = Mappings(builtin=False)
 
 
 @mappings.maps("LOGICAL_AND", "LOGICAL_OR")
+def logical(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    return connect(b, Op[b.node.op], x, y)
+
+
 @mappings.maps("GREATER", "LESS_EQUAL", version=2, integers=True)
 @mappings.maps("GREATER_EQUAL", "LESS", version=3, integers=True)
 @mappings.maps("NOT_EQUAL", version=4, integers=True)
 @mappings.maps("EQUAL", version=5, integers=True)
-def predicate(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    return binary(b, Op[b.node.op], x, y)
+def comparison(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    return compare(b, Op[b.node.op], x, y)
 
 
 @mappings.maps("LOGICAL_NOT")
 def logical_not(b: Builder, x: Tensor) -> Tensor:
-    return unary(b, Op.LOGICAL_NOT, x)
+    return negation(b, x)
 
 
 @mappings.maps("SELECT_V2", version=2, integers=True)

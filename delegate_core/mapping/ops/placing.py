@@ -12,10 +12,10 @@ from ...graph.model import Tensor
 from ..builder import Builder
 from ..lowering import moves
 from ..lowering.axes import axis_of, integer, integers
-from ..lowering.broadcast import binary, select
+from ..lowering.integers import Integers, numbered
 from ..lowering.lookup import positions, require_small, take
+from ..lowering.masks import compare, select
 from ..lowering.quantization import require_alike
-from ..lowering.terms import Term
 from ..refusal import Kind, Unsupported
 from ..registry import Mappings
 
@@ -27,7 +27,7 @@ def one_hot(b: Builder, indexes: Tensor, depth: Tensor, on: Tensor, off: Tensor,
     require_alike(b, b.output, on, off)
     axis = axis_of(axis, indexes.rank + 1)
     view = b.reshape(indexes, (*indexes.shape[:axis], 1, *indexes.shape[axis:]))
-    hot = binary(b, Op.EQUAL, view, positions(b, integer(b, depth, "the depth"), indexes.rank - axis))
+    hot = compare(b, Op.EQUAL, view, positions(b, integer(b, depth, "the depth"), indexes.rank - axis))
     return select(b, hot, b.reshape(on, ()), b.reshape(off, ()))
 
 
@@ -60,7 +60,7 @@ def dynamic_update_slice(b: Builder, x: Tensor, update: Tensor, starts: Tensor) 
             Kind.UNSUPPORTED_OPERAND_SIZE, f"an update of {list(update.shape)} doesn't fit {list(x.shape)}"
         )
     if starts.data is None:
-        return _update_anywhere(b, x, update, starts, room)
+        return _update_anywhere(b, x, update, starts)
     return _update_at(b, x, update, np.clip(integers(b, starts, "the starts"), 0, room).tolist())
 
 
@@ -77,18 +77,29 @@ def _update_at(b: Builder, x: Tensor, update: Tensor, starts: Sequence[int]) -> 
     return moves.concatenate(b, [*before, update, *after], axis)
 
 
-def _update_anywhere(b: Builder, x: Tensor, update: Tensor, starts: Tensor, room: Sequence[int]) -> Tensor:
-    """Stretch the update over `x`, and select it where it belongs."""
-    inside = None
-    for axis in np.flatnonzero(room).tolist():
-        start = Term(b, moves.part(b, starts, 0, axis, axis + 1)).relu().combine(Op.MINIMUM, room[axis])
-        length = update.shape[axis]
-        offsets = Term(b, positions(b, x.shape[axis])) - start
-        nearest = offsets.relu().combine(Op.MINIMUM, length - 1)
-        if length > 1:
-            update = take(b, update, nearest.tensor, axis)
-        within = b.reshape(
-            offsets.combine(Op.EQUAL, nearest).tensor, (x.shape[axis], *(1,) * (x.rank - axis - 1))
-        )
-        inside = within if inside is None else binary(b, Op.LOGICAL_AND, inside, within)
-    return update if inside is None else select(b, inside, update, x)
+def _update_anywhere(b: Builder, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
+    """As `_update_at`, for starts that are known only at run time."""
+    axis = next((axis for axis in range(x.rank) if update.shape[axis] < x.shape[axis]), None)
+    if axis is None:
+        return update
+    size, length = x.shape[axis], update.shape[axis]
+    room = size - length
+    start = Integers(b, moves.part(b, starts, 0, axis, axis + 1)).clamped(0, room)
+    if update.shape[axis + 1 :] != x.shape[axis + 1 :]:
+        window = take(b, x, (start + numbered(b, (length,))).tensor, axis)
+        update = _update_anywhere(b, window, update, starts)
+
+    def gathered() -> Tensor:
+        """The update is appended to `x`. Its places there slide along with the start, among zeros."""
+        sliding = np.pad(np.arange(size, size + length), room)
+        places = (numbered(b, (size,), room) - start).picking(sliding).at_least(numbered(b, (size,)))
+        return take(b, moves.concatenate(b, [x, update], axis), places.tensor, axis)
+
+    def selected() -> Tensor:
+        """The update is stretched over `x`, and selected where it belongs."""
+        offsets = Integers(b, positions(b, size, x.rank - axis - 1)) - start
+        nearest = offsets.clamped(0, length - 1)
+        stretched = update if length == 1 else take(b, update, nearest.reshaped((size,)).tensor, axis)
+        return select(b, compare(b, Op.EQUAL, offsets.tensor, nearest.tensor), stretched, x)
+
+    return b.first(gathered, selected)

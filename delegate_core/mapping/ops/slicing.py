@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from nnapi_py.codes import Op
 
 from ...graph.model import Tensor
@@ -9,10 +13,10 @@ from ...rewrites import geometry
 from ..builder import Builder
 from ..lowering import moves
 from ..lowering.axes import axis_of, integer, integers
-from ..lowering.lookup import positions, take
-from ..lowering.terms import Term
+from ..lowering.integers import Integers, numbered
+from ..lowering.lookup import take
 from ..operands import MAX_RANK
-from ..refusal import or_refuse
+from ..refusal import Kind, Unsupported, or_refuse
 from ..registry import Mappings
 
 mappings = Mappings(builtin=False)
@@ -20,14 +24,24 @@ mappings = Mappings(builtin=False)
 
 @mappings.maps("SLICE", version=8, integers=True, indexes=[1])
 def plain_slice(b: Builder, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
-    if begin.data is None:  # each axis that is cut is gathered
-        for axis, count in enumerate(integers(b, size, "the slice's size", x.rank)):
-            if count != x.shape[axis]:
-                start = Term(b, moves.part(b, b.reshape(begin, (x.rank,)), 0, axis, axis + 1))
-                x = take(b, x, (start + Term(b, positions(b, count))).tensor, axis)
-        return x
+    if begin.data is None:
+        return _slice_anywhere(
+            b, x, b.reshape(begin, (x.rank,)), integers(b, size, "the slice's size", x.rank)
+        )
     bounds = integers(b, begin, "the slice's begin"), integers(b, size, "the slice's size")
     return moves.sliced(b, x, or_refuse(geometry.plain_slices, x.shape, *bounds).slices)
+
+
+def _slice_anywhere(b: Builder, x: Tensor, begin: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Each axis that is cut is gathered. A slice that leaves `x` fails the execution, as in TFLite."""
+    room = np.subtract(x.shape, sizes)
+    if min(*sizes, 1) < 1 or room.min(initial=0) < 0:
+        raise Unsupported(Kind.UNSUPPORTED_OPERAND_SIZE, f"a slice of {sizes} doesn't fit {list(x.shape)}")
+    starts = Integers(b, begin).checked_each(room + 1).tensor
+    for axis in np.flatnonzero(room).tolist() or range(x.rank)[:1]:  # with no room, only for the check
+        start = Integers(b, moves.part(b, starts, 0, axis, axis + 1))
+        x = take(b, x, (start + numbered(b, (sizes[axis],))).tensor, axis)
+    return x
 
 
 @mappings.maps("STRIDED_SLICE", version=8, integers=True)

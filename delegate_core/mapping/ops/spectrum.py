@@ -19,6 +19,7 @@ mappings = Mappings(builtin=False)
 
 #: Enough for a transform of 1024 samples.
 _MAX_WEIGHTS = 2**20
+_SMALLEST_UNIT = 2.0**-100
 
 
 @mappings.rewrite("RFFT2D", "COMPLEX_ABS")
@@ -31,15 +32,18 @@ def magnitude_spectrum(b: Builder, transform: Node, *rest: Node) -> Tensor:
     if x.shape[-2:-1] != (1,) or height != 1 or length < 1 or transform.version + b.node.version > 2:
         raise Unsupported(Kind.UNSUPPORTED_OPERATOR_VARIANT, f"a transform of {height} by {length} is no row")
     if b.mapper.target.relaxed:
-        raise Unsupported(Kind.UNSUPPORTED_INPUT_TYPE, "the squares would overflow float16")
+        raise Unsupported(Kind.UNSUPPORTED_INPUT_TYPE, "float16 would lose the weak frequencies")
     bins, width = length // 2 + 1, x.shape[-1]
     require_small(bins * width, "weights", _MAX_WEIGHTS)
     rows = b.reshape(x, (x.size // width, width))
     angles = np.outer(np.arange(bins), np.arange(width)) % length * (2 * np.pi / length)
 
-    def square(wave: np.ufunc) -> Term:
+    def component(wave: np.ufunc) -> Term:
         weights = (wave(angles) * (np.arange(width) < length)).astype(np.float32)
-        part = Term(b, product(b, Op.FULLY_CONNECTED, rows, b.constant(weights), None, (Activation.NONE,)))
-        return part * part
+        return Term(b, product(b, Op.FULLY_CONNECTED, rows, b.constant(weights), None, (Activation.NONE,)))
 
-    return (square(np.cos) + square(np.sin)).apply(Op.SQRT).tensor
+    # Scaled by the larger component, neither square overflows or vanishes.
+    real, imaginary = component(np.cos), component(np.sin)
+    unit = real.apply(Op.ABS).combine(Op.MAXIMUM, imaginary.apply(Op.ABS)).combine(Op.MAXIMUM, _SMALLEST_UNIT)
+    real, imaginary = real / unit, imaginary / unit
+    return ((real * real + imaginary * imaginary).apply(Op.SQRT) * unit).tensor

@@ -18,9 +18,9 @@ from ..builder import Builder
 from ..lowering import moves
 from ..lowering.activation import fuse_code
 from ..lowering.axes import require_rank
-from ..lowering.broadcast import select
 from ..lowering.formulas import cast, floats, require_exact
 from ..lowering.lookup import require_small, take
+from ..lowering.masks import select
 from ..lowering.quantization import FLOAT, INT
 from ..lowering.terms import Term
 from ..lowering.windows import padding_code

@@ -20,9 +20,9 @@ from ...rewrites.custom_options import Region, named_options
 from ..builder import Builder
 from ..lowering import moves
 from ..lowering.axes import require_rank
-from ..lowering.broadcast import select
 from ..lowering.formulas import cast, floats, gate, require_exact
 from ..lowering.lookup import require_small, require_within, take
+from ..lowering.masks import select
 from ..lowering.quantization import INT
 from ..lowering.terms import Term
 from ..refusal import Kind, Unsupported, or_refuse

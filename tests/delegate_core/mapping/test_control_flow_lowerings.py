@@ -124,3 +124,34 @@ def test_no_output_is_read_where_android_would_abort(make):
     assert delegated(make())[0] == "IF"
     for spec in stub_driver.received_models():
         assert set(spec.outputs).isdisjoint(i for operation in spec.operations for i in operation.inputs)
+
+
+def collecting_loop(rounds):
+    """As Keras's converter writes it: round i joins the items before i, a new one, and those after it."""
+    condition, body, b = GraphBuilder(), GraphBuilder(), GraphBuilder()
+    kinds = [((), "int32"), ((rounds, 1, 2), "float32"), ((rounds, 1, 2), "float32")]
+    count, _, _ = (condition.input(*kind) for kind in kinds)
+    more = condition.op("LESS", count, np.int32(rounds), dtype="bool")
+    count, items, x = (body.input(*kind) for kind in kinds)
+    following = body.op("ADD", count, np.int32(1))
+    size, begin = (
+        body.op("CONCATENATION", body.op("RESHAPE", first, [1], shape=(1,)), [rest, rest], shape=(3,))
+        for first, rest in [(count, -1), (following, 0)]
+    )
+    head, tail, joined = (body.tensor((1, 1, 2), signature=(-1, 1, 2)) for _ in range(3))
+    body.node("SLICE", [items, [0, 0, 0], size], [head])
+    body.node("SLICE", [items, begin, [-1, -1, -1]], [tail])
+    item = body.op(
+        "RESHAPE", body.op("TANH", body.op("GATHER", x, count, shape=(1, 2))), [1, 1, 2], shape=(1, 1, 2)
+    )
+    body.node("CONCATENATION", [head, item, tail], [joined])
+    results = following, joined, x
+    ys = [b.tensor(*kind) for kind in kinds]
+    inputs = [np.int32(0), np.zeros((rounds, 1, 2), np.float32), b.input(*kinds[2])]
+    b.node("WHILE", inputs, ys, cond_subgraph_index=1, body_subgraph_index=2)
+    return b.write(b.op("RELU", ys[1]), subgraphs=[condition.subgraph(more), body.subgraph(*results)])
+
+
+@both_hosts
+def test_a_long_loop_that_collects_its_results_with_run_time_slices_is_a_while(host):
+    assert delegated(collecting_loop(500), NnapiDelegate, host) == ("WHILE",)

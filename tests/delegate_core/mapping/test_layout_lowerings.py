@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from delegate_core import Kind, NnapiDelegate
+import stub_driver
+from delegate_core import Kind
 from delegate_core.graph import GraphBuilder
 from delegate_core.testing.expected import CannotRun
 from support.lowerings import operations, refusal
@@ -72,10 +73,9 @@ def test_int32_keeps_every_bit_through_float_operations(level):
 
 def test_int32_does_not_pass_through_float16():
     b = GraphBuilder()
-    x = b.input((2,), "int32")
-    with NnapiDelegate(driver="none", allow_fp16=True) as delegate:
-        report = delegate.plan(b.write(b.op("CONCATENATION", x, x, shape=(4,)))).report
-    assert report.nodes[0].refusal.kind is Kind.UNSUPPORTED_INPUT_TYPE
+    x = b.op("CONCATENATION", b.input((2, 3), "int32"), EXTREMES[::-1], shape=(4, 3))
+    with stub_driver.use_profile("fp16"):
+        assert operations(b, b.op("TRANSPOSE", x, [1, 0], shape=(3, 4)), EXTREMES, allow_fp16=True)
 
 
 def test_bool_moves_as_bytes():
@@ -149,7 +149,7 @@ def test_a_dynamic_update_clamps_its_start_and_keeps_non_finite_values(starts):
     b = GraphBuilder()
     y = b.op("DYNAMIC_UPDATE_SLICE", b.input((3, 4)), b.input((1, 2)), b.input((2,), "int32"))
     x = np.full((3, 4), np.inf, np.float32)
-    assert operations(b, y, x, np.float32([[np.nan, -np.inf]]), np.int32(starts))[-1] == "SELECT"
+    assert operations(b, y, x, np.float32([[np.nan, -np.inf]]), np.int32(starts))[-1] == "GATHER"
 
 
 def test_an_embedding_table_is_not_dequantised_whole():
