@@ -13,7 +13,7 @@ bias = rng.normal(0, 0.2, 4)
 
 input_scale, output_scale = 1 / 127, 4 / 127
 weight_scales = np.abs(weights).max(axis=(1, 2, 3)) / 127
-quantized_weights = np.round(weights / weight_scales[:, None, None, None])
+quantized_weights = nnapi_py.quantize(weights, nnapi_py.tensor_type(weights.shape, np.int8, weight_scales))
 quantized_bias = np.round(bias / (input_scale * weight_scales))
 
 with nnapi_py.load(*sys.argv[1:]) as runtime, runtime.model() as model:
@@ -26,7 +26,7 @@ with nnapi_py.load(*sys.argv[1:]) as runtime, runtime.model() as model:
     )
     model.finish(y)
     with model.compile() as compilation:
-        (result,) = compilation.run(np.round(image / input_scale).astype(np.int8))
+        (result,) = compilation.run(nnapi_py.quantize(image, compilation.inputs[0]))
 
 windows = np.lib.stride_tricks.sliding_window_view(image, (3, 3), axis=(1, 2))
 expected = np.einsum("nhwcij,oijc->nhwo", windows, weights) + bias
