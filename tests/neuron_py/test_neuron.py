@@ -1,6 +1,5 @@
 """What Neuron adds. What it shares with NNAPI is tested on both in tests/nnapi_py."""
 
-import os
 import struct
 import weakref
 
@@ -12,6 +11,7 @@ import neuron_py
 import nnapi_py
 import stub_driver
 from neuron_py import RestoreError, tensor_type
+from nnapi_py.sharing import create_shared_memory
 from nnapi_py.table import Definition, Signature, tensor
 from support.bindings import X, add_model, arguments_of, calls
 
@@ -167,8 +167,7 @@ def test_dma_memory(neuron, tmp_path, monkeypatch):
     def allocate(heap, request, data):
         """What the kernel does for DMA_HEAP_IOCTL_ALLOC."""
         assert (heap.name, request) == (str(tmp_path / "system"), 3 << 30 | len(data) << 16 | ord("H") << 8)
-        fd = os.memfd_create("dma-buf")
-        os.ftruncate(fd, struct.unpack_from("Q", data)[0])
+        fd = create_shared_memory(struct.unpack_from("Q", data)[0])
         struct.pack_into("I", data, 8, fd)
 
     (tmp_path / "system").touch()

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import gc
-import os
 
 import numpy as np
 import pytest
@@ -16,6 +15,7 @@ import neuron_py
 import nnapi_py
 import stub_driver
 from nnapi_py import Binding, ClosedError, Compilation, Event, Memory, Model
+from nnapi_py.sharing import create_shared_memory
 from support.bindings import X, add_model, calls, descriptors_and_mappings, run_python
 
 CHILDREN_FIRST = ["Event_free", "Execution_free", "Compilation_free", "Model_free"]
@@ -117,8 +117,7 @@ class Handles(RuleBasedStateMachine):
     @rule(kind=st.sampled_from(["model", "memory", "file"]))
     def create(self, kind):
         if kind == "file":
-            with open(os.memfd_create("test"), "r+b") as file:
-                file.truncate(64)
+            with open(create_shared_memory(64), "r+b") as file:
                 self.held.append(self.runtime.memory_from_fd(file.fileno()))
         else:
             self.held.append(add_model(self.runtime) if kind == "model" else self.runtime.memory(64))

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import stub_driver
+from nnapi_py.sharing import create_shared_memory
 from nnapi_py.spec_io import digest
 from stub_driver import history
 from support.bindings import descriptors_and_mappings, run_python
@@ -27,7 +28,7 @@ def client(request):
 
 
 def shared_memory(client, data, protect=mmap.PROT_READ | mmap.PROT_WRITE, size=None, own=True):
-    with open(os.memfd_create("test"), "r+b", buffering=0) as file:
+    with open(create_shared_memory(data.nbytes), "r+b", buffering=0) as file:
         file.write(data.tobytes())
         arguments = size or data.nbytes, protect, file.fileno(), 0
         return client.create("Memory", "Memory_createFromFd", *arguments, own=own)
