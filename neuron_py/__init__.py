@@ -20,6 +20,8 @@ from nnapi_py import (
     OperandCode,
     Operation,
     Priority,
+    dequantize,
+    quantize,
     tensor_type,
 )
 
@@ -59,6 +61,8 @@ __all__ = [
     "RestoreError",
     "Result",
     "Runtime",
+    "dequantize",
     "load",
+    "quantize",
     "tensor_type",
 ]

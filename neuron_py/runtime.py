@@ -17,6 +17,7 @@ from nnapi_py.loader import Driver, open_driver
 from . import _ffi, declarations, stored
 from .codes import Result
 from .compilation import Compilation
+from .constants import neuron_constants
 from .memory import HostMemory, dma_memory
 from .model import Model
 
@@ -57,6 +58,7 @@ API = Api(
     ffi=_ffi.ffi,
     prototypes=declarations.PROTOTYPES,
     results=Result,
+    constants=neuron_constants,
     library_names=_LIBRARY_NAMES,
     search_order=_search_order,
 )

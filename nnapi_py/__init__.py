@@ -32,6 +32,7 @@ from .lost import DriverLostError
 from .memory import Memory, MemoryDesc
 from .model import Model, Tensor
 from .operands import tensor_type
+from .quantization import dequantize, quantize
 from .runtime import Runtime, load
 from .spec import OMITTED, ChannelScales, Extension, ModelSpec, Operand, Operation
 
@@ -84,6 +85,8 @@ __all__ = [
     "UnavailableDeviceError",
     "UnexpectedNullError",
     "UnmappableError",
+    "dequantize",
     "load",
+    "quantize",
     "tensor_type",
 ]

@@ -47,6 +47,8 @@ class Api:
     ffi: Any
     prototypes: Mapping[int, str]
     results: type[IntEnum]
+    #: Gives the constants by their C names.
+    constants: Callable[[], Mapping[str, int]]
     #: Every name that the system's library is known by.
     library_names: tuple[str, ...]
     #: Puts those names in the order in which to try them, where that depends on the machine.
@@ -78,9 +80,8 @@ class Library:
     def __init__(self, api: Api, path: str, addresses: Mapping[str, int]) -> None:
         self.api, self.path = api, path
         self.exports = frozenset(addresses)
-        self.lib = SimpleNamespace(
-            **{name: self._bind(api.functions[name], address) for name, address in addresses.items()}
-        )
+        functions = {name: self._bind(api.functions[name], address) for name, address in addresses.items()}
+        self.lib = SimpleNamespace(**api.constants(), **functions)
         self.is_stub = is_stub_path(path)
         #: Whether a child of `fork` can go on using it.
         self.survives_fork = self.is_stub and self.remote is None

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from .errors import DriverError, LoadError, MissingFunctionError
 from .loader import is_absent
 from .lost import DriverLostError
+from .remote import Remote
 from .supervisor import Child
 
 
@@ -34,16 +36,23 @@ class Probe:
     call: str = ""
     signal: str = ""
     output: str = ""
+    #: What to do about it, where that is known.
+    advice: str = ""
 
 
-def probe(package: str, names: Sequence[str], *, timeout: float = 30) -> list[Probe]:
-    """Try each name with the `load` of `package`. No two libraries share a process."""
+def probe(
+    package: str, names: Sequence[str], *, timeout: float = 30, remote: Remote | None = None
+) -> list[Probe]:
+    """Try each name with the `load` of `package`. No two libraries share a process.
+
+    Given a `remote`, they are tried there: in that agent, which this closes, and then in new ones.
+    """
     probes: list[Probe] = []
     while untried := names[len(probes) :]:
         try:
-            with closing(Child()) as child:
+            with _examiner(package, timeout, remote) as examine:
                 for name in untried:
-                    probes.append(child.call(_examine, package, name, timeout=timeout))
+                    probes.append(examine(name))
                     if probes[-1].status != "absent":
                         break
         except DriverLostError as lost:
@@ -51,8 +60,20 @@ def probe(package: str, names: Sequence[str], *, timeout: float = 30) -> list[Pr
             found.call, found.signal, found.output = lost.call, lost.signal, lost.output
             probes.append(found)
         except OSError as error:
-            probes.append(Probe(untried[0], "failed", f"no child process could be started: {error}"))
+            probes.append(Probe(untried[0], "failed", f"no process could be started for it: {error}"))
     return probes
+
+
+@contextmanager
+def _examiner(package: str, timeout: float, remote: Remote | None) -> Iterator[Callable[[str], Probe]]:
+    """A function that examines libraries in one new process."""
+    if remote is None:
+        with closing(Child()) as child:
+            yield partial(child.call, _examine, package, None, timeout=timeout)
+    else:
+        with closing(Remote(remote.name) if remote.closed else remote) as agent:
+            agent.timeout = timeout
+            yield partial(_examine, package, agent)
 
 
 def signal_name(number: int) -> str:
@@ -60,10 +81,10 @@ def signal_name(number: int) -> str:
     return DriverLostError.ended(-number, "").signal
 
 
-def _examine(package: str, name: str) -> Probe:
+def _examine(package: str, remote: Remote | None, name: str) -> Probe:
     found = Probe(name, "ok")
     try:
-        runtime = importlib.import_module(package).load(name)
+        runtime = importlib.import_module(package).load(name, remote=remote)
         found.path, found.is_stub, found.feature_level = runtime.path, runtime.is_stub, runtime.feature_level
         found.version = runtime.version
         found.devices = [

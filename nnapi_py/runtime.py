@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from . import _ffi, android, declarations
 from . import memory as memories
 from .codes import LATEST_FEATURE_LEVEL, Result, feature_level_of
+from .constants import nnapi_constants
 from .device import Device
 from .errors import InputError
 from .execution import Event
@@ -32,6 +33,7 @@ API = Api(
     ffi=_ffi.ffi,
     prototypes=declarations.PROTOTYPES,
     results=Result,
+    constants=nnapi_constants,
     library_names=("libneuralnetworks.so", "libneuralnetworks.so.1"),  # the second is on NXP's boards
 )
 
@@ -49,7 +51,7 @@ def load(driver: Driver = None, *, remote: str | Remote | None = None, stub_fall
 
 
 class Runtime(Closable):
-    """A loaded library. `lib` has every C function under its C name, and `ffi` makes their arguments.
+    """A loaded library. `lib` has every function and constant under its C name, and `ffi` makes arguments.
 
     Closing it stops it from making new objects. Those it has made work until they are closed themselves.
     """

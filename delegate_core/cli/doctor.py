@@ -7,15 +7,19 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from ..tools.tables import BACKENDS
-from .flags import add_command, add_driver_flags, at_least
+from .flags import add_command, add_driver_flags, add_switch, at_least
 from .terminal import FAILED, FINE, Styled, print_json, print_table, progress, say
 
 if TYPE_CHECKING:
     from nnapi_py.probe import Probe
 
+    from ..tools.doctor import Diagnosis
+
 _EXAMPLES = """
     nnapi doctor
     nnapi doctor --backend neuron --driver /vendor/lib64/libneuron_adapter.so
+    nnapi doctor --remote adb
+    nnapi doctor --remote ssh:root@board --clean
 """
 _STYLES = {"ok": "green", "absent": "dim"}
 
@@ -26,15 +30,25 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--timeout", type=at_least(1), default=30, metavar="SECONDS", help="for each library; default: 30"
     )
+    parser.add_argument(
+        "--accelerator-name", "--device", metavar="NAME", help="fail unless a library has this device"
+    )
+    add_switch(parser, "--clean", help="remove the agent's folder from the --remote machine, and do no more")
 
 
 def run(args: argparse.Namespace) -> int:
     from ..tools.doctor import diagnose
 
+    if args.clean:
+        return _clean(args)
     is_path = args.driver not in (None, "stub")
     backends = [args.backend or "nnapi"] if args.backend or is_path else list(BACKENDS)
     with progress("Probing"):
-        diagnosis = diagnose(args.driver, backends, timeout=args.timeout)
+        diagnosis = diagnose(
+            args.driver, backends, timeout=args.remote_timeout or args.timeout, remote=args.remote
+        )
+    if args.accelerator_name:
+        _check_device(diagnosis, args.accelerator_name)
     if args.json:
         print_json(asdict(diagnosis) | {"healthy": diagnosis.healthy})
         return FINE if diagnosis.healthy else FAILED
@@ -46,11 +60,33 @@ def run(args: argparse.Namespace) -> int:
     if lacking and args.driver is None:
         say(f"No {' or '.join(lacking)} library is installed, so the stub driver stands in, on the CPU.")
     say(", ".join(f"{name} {value}" for name, value in diagnosis.platform.items()))
+    if diagnosis.remote:
+        say("Remote: " + ", ".join(f"{name} {value}" for name, value in diagnosis.remote.items()))
     runtimes = ", ".join(f"{name} {version}" for name, version in diagnosis.runtimes.items())
     say("TFLite runtimes: " + (runtimes or "none, so only wholly delegated models run"))
     for backend, probes in diagnosis.libraries.items():
         _print_backend(BACKENDS[backend], probes)
     return FINE if diagnosis.healthy else FAILED
+
+
+def _clean(args: argparse.Namespace) -> int:
+    from nnapi_py.remote import clean
+
+    if args.remote is None:
+        raise ValueError("--clean needs --remote, to say which machine's folder to remove")
+    folder = clean(args.remote)
+    if args.json:
+        print_json({"removed": folder})
+    else:
+        say(f"Removed {folder}")
+    return FINE
+
+
+def _check_device(diagnosis: Diagnosis, name: str) -> None:
+    probes = [found for probes in diagnosis.libraries.values() for found in probes]
+    names = [device["name"] for found in probes for device in found.devices]
+    if diagnosis.healthy and name not in names:
+        raise ValueError(f"there is no device named {name!r}; the devices are: {', '.join(names) or 'none'}")
 
 
 def _print_backend(title: str, probes: list[Probe]) -> None:
@@ -68,6 +104,8 @@ def _print_backend(title: str, probes: list[Probe]) -> None:
     for found in probes:
         for line in found.output.splitlines():
             say(f"{found.name} printed: {line}", "dim")
+        for line in found.advice.splitlines():
+            say(line, "yellow")
         if found.devices:
             rows = ([d["name"], d["type"], d["feature_level"], d["version"]] for d in found.devices)
             print_table([f"{title} device", "Type", ">Feature level", "Version"], rows)

@@ -11,6 +11,7 @@ from types import FrameType
 from nnapi_py import DriverLostError
 from nnapi_py.supervisor import Fork
 
+from ..graph.text import printable
 from .terminal import FAILED, INTERRUPTED, complain
 
 #: After Ctrl-C the child has this many seconds to clean up. It can't while a driver holds it in a C call.
@@ -63,7 +64,7 @@ def _wait(child: Fork, reader: int) -> int | None:
     with os.fdopen(reader, errors="replace") as log:
         for line in log:
             if not line.startswith("INFO: "):  # TFLite's remarks on each interpreter
-                sys.stderr.write(line)
+                print(printable(line.rstrip("\n")), file=sys.stderr)  # it may quote a tensor's name
     status = child.wait()
     signal.alarm(0)
     if status >= 0:

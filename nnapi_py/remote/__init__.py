@@ -6,5 +6,6 @@ copies of buffers, and `connection` sends the commands (`wire`) through a `link`
 """
 
 from .connection import Remote, Usage
+from .launch import clean
 
-__all__ = ["Remote", "Usage"]
+__all__ = ["Remote", "Usage", "clean"]

@@ -241,7 +241,7 @@ class Agent:
         """The agent has sent its last reply, or the link has broken."""
         self.link.echo = False
         call = self._name_of(reply.label if reply else self._label)
-        output = "\n".join([printable(self.link.close()), *self.log()]).strip()
+        output = f"{printable(self.link.close())}\n{self.log()}".strip()
         if reply is None:
             problem = "stopped answering" if self.link.stalled else "was lost"
             last = f"; the last call was {call}" if call else ""
@@ -267,9 +267,9 @@ class Agent:
             interrupt.args = interrupt.args or (message,)
         raise interrupt
 
-    def log(self) -> list[str]:
+    def log(self) -> str:
         """See `Remote.log`."""
-        return [printable(line) for line in recent_log(self.route, self.machine.time, self.pid)]
+        return printable("\n".join(recent_log(self.route, self.machine.time, self.pid)))
 
     def close(self) -> None:
         """End the agent, even while another thread waits for it."""

@@ -99,7 +99,7 @@ class Remote:
         with self.agent.turn():
             self.blocks.mirror(block)
 
-    def log(self) -> list[str]:
+    def log(self) -> str:
         """With adb, the latest warnings and errors that the agent and drivers have put in logcat."""
         return self.agent.log()
 

@@ -14,7 +14,7 @@ from ..errors import LoadError
 from ..files import write_atomically
 from . import toolchain
 from .link import Link, printable
-from .routes import Route
+from .routes import Route, find_route
 from .toolchain import PLATFORMS, Platform
 from .wire import REPLY, Reply
 
@@ -91,9 +91,9 @@ def launch(route: Route) -> tuple[Link, Machine, Reply]:
         return link, machine, Reply(*REPLY.unpack(link.receive(REPLY.size)))
 
 
-def clean(route: Route) -> str:
-    """Remove the agent's folder from the other machine, and return its path."""
-    with _shell(route) as (link, machine):
+def clean(remote: str) -> str:
+    """Remove the agent's folder from a machine such as "adb" or "ssh:HOST", and return its path."""
+    with _shell(find_route(remote)) as (link, machine):
         link.send(b"clean\n")
         _next_fact(link)
         link.close()

@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from delegate_core.tools import doctor
 from delegate_core.tools.doctor import diagnose
 from neuron_py.runtime import API as NEURON
 from support.bindings import NULL_DRIVER, build_library
@@ -40,3 +41,16 @@ def test_a_faulty_driver_is_survived_and_named(tmp_path, fault, status, message)
     (found,) = diagnosis.libraries["nnapi"]
     assert (found.status, diagnosis.healthy) == (status, False)
     assert message in found.message
+
+
+def test_on_android_a_crashing_adapter_gets_the_lines_for_a_manifest(tmp_path, monkeypatch):
+    crash = "void abort(void); __attribute__((constructor)) void start(void) { abort(); }"
+    adapter = build_library(tmp_path / "libneuronusdk_adapter.mtk.so", crash)
+    (tmp_path / "public.txt").write_text("# vendor\nlibapuwarexrp.mtk.so\nlibcamera.so\n")
+    monkeypatch.setattr(doctor, "on_android", lambda: True)
+    monkeypatch.setattr(doctor, "_PUBLIC_LIBRARY_LISTS", [tmp_path / "public.txt", tmp_path / "absent.txt"])
+    (found,) = diagnose(adapter, ["neuron"]).libraries["neuron"]
+    assert found.advice.splitlines()[1:] == [
+        f'<uses-native-library android:name="{name}" android:required="false" />'
+        for name in (adapter.name, "libapuwarexrp.mtk.so")
+    ]
