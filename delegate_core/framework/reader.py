@@ -33,6 +33,8 @@ _DELEGATE = BUILTIN_CODES["DELEGATE"]
 #: More than any enumeration in a tensor has members, and less than nearly any pointer or size.
 _MOST_CODES = 128
 _MOST_OPERATORS = 4096
+#: A struct of another size shows within this many tensors.
+_SAMPLE = 32
 _FORMATS = {"int": "i", "int32_t": "i", "float": "f", "_Bool": "?", "uintptr_t": "P", "size_t": "N"}
 
 
@@ -65,17 +67,26 @@ def read_subgraph(context: Any, index: int, model: ModelBytes) -> tuple[Subgraph
     plan = read_ints(found[0])
     table, count = int(ffi.cast("uintptr_t", context.tensors)), context.tensors_size
     rows = list(_TENSOR.iter_unpack(read_bytes(table, count * _TENSOR.size)))
-    if not all(0 <= row[0] | row[5] | row[9] < _MOST_CODES for row in rows):  # its three enumerations
+    if not all(0 <= row[0] | row[5] | row[9] < _MOST_CODES for row in rows[:_SAMPLE]):  # its enumerations
         raise changed("the layout of TfLiteTensor")
     names = read_strings(table + _NAME_OFFSET, count, _TENSOR.size)
     weights = model.weights(next((row[7] for row in rows if row[7] and row[5] == abi.MMAP_RO), 0))
-    nodes = _read_nodes(context, max(plan, default=-1) + 1, nodes_with_unknown_options(model.content, index))
+    nodes = _with_file_options(_read_nodes(context, max(plan, default=-1) + 1), model, index)
     tensors = _read_tensors(rows, names, weights)
     return Subgraph(tensors, nodes), weights, tuple([i for i in plan if i < len(nodes)])
 
 
-def _read_nodes(context: Any, count: int, unknown: set[int]) -> tuple[Node, ...]:
-    """`unknown` are the nodes with options that are newer than ours, which their C structs can't reveal."""
+def _with_file_options(nodes: list[Node], model: ModelBytes, subgraph: int) -> tuple[Node, ...]:
+    """Mark the nodes whose options have fields newer than ours, which a C struct can't reveal."""
+    with_options = [index for index, node in enumerate(nodes) if node.options]
+    for index in nodes_with_unknown_options(model.content, subgraph, with_options):
+        nodes[index] = nodes[index]._replace(
+            options=MappingProxyType({**nodes[index].options, UNKNOWN: True})
+        )
+    return tuple(nodes)
+
+
+def _read_nodes(context: Any, count: int) -> list[Node]:
     node_out, registration_out = ffi.new("TfLiteNode **"), ffi.new("TfLiteRegistration **")
     get_node = context.GetNodeAndRegistration
     nodes = []
@@ -95,12 +106,10 @@ def _read_nodes(context: Any, count: int, unknown: set[int]) -> tuple[Node, ...]
         else:
             op, custom = builtin_name(code), None
             options = options_from_c(op, version, node.builtin_data)
-            if index in unknown:
-                options = MappingProxyType({**options, UNKNOWN: True})
         inputs, outputs = read_ints(node.inputs), read_ints(node.outputs)
         intermediates = read_ints(node.intermediates)
         nodes.append(Node(op, inputs, outputs, options, version, custom, intermediates))
-    return tuple(nodes)
+    return nodes
 
 
 def _read_tensors(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import TypeVar
 
@@ -60,13 +60,13 @@ def decode(data: bytes | mmap.mmap) -> Graph:
     return graph
 
 
-def nodes_with_unknown_options(data: bytes | mmap.mmap, subgraph: int) -> set[int]:
-    """The nodes of a subgraph whose tables of options have fields that we don't know."""
+def nodes_with_unknown_options(data: bytes | mmap.mmap, subgraph: int, among: Iterable[int]) -> list[int]:
+    """Which of some nodes of a subgraph have fields in their tables of options that we don't know."""
     flat = FlatReader(data)
     try:
         subgraphs = flat.tables(flat.table(flat.root(), schema.MODEL)[2])
         nodes = flat.tables(flat.table(subgraphs[subgraph], schema.SUBGRAPH)[3])
-        return {index for index, node in enumerate(nodes) if _has_unknown_options(flat, node)}
+        return [index for index in among if _has_unknown_options(flat, nodes[index])]
     except (struct.error, IndexError):
         raise ModelError(_PAST_THE_END) from None
 

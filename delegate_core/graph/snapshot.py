@@ -17,8 +17,6 @@ from .limits import ModelError
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview"
 
-_CHUNK = 256 << 10
-
 
 def _can_share() -> bool:
     """Whether this system can have a driver, and so any use for a descriptor."""
@@ -96,10 +94,13 @@ class Snapshot:
         if android.on_android():  # its shared memory can be written only through a mapping
             with mmap.mmap(fd, size) as mapping:
                 file.readinto(mapping)
-        else:
+        elif isinstance(file, io.BytesIO):
             with open(fd, "wb", closefd=False) as memory:
-                while chunk := file.read(_CHUNK):
-                    memory.write(chunk)
+                memory.write(file.getvalue())
+        else:
+            copied = 0
+            while copied < size and (count := os.sendfile(fd, file.fileno(), copied, size - copied)):
+                copied += count
         sharing.seal(fd)
         return sharing.map_descriptor(fd, size, writable=False)
 
