@@ -27,12 +27,12 @@ if TYPE_CHECKING:
     from nnapi_py.table import OperationTable
 
 #: Adapters that go through the Neuron service, which a phone has from this NeuroPilot magic number on.
-_SERVICE_ADAPTERS, _FIRST_WITH_SERVICE = ("libneuronusdk_adapter.so", "libneuronusdk_adapter.9.mtk.so"), 300
+SERVICE_ADAPTERS, FIRST_WITH_SERVICE = ("libneuronusdk_adapter.so", "libneuronusdk_adapter.9.mtk.so"), 300
 _LIBRARY_NAMES = (
     # Of these five, LiteRT ends up with the first that loads.
     "libneuron_adapter.so",
     "libneuron_adapter_mgvi.so",
-    *_SERVICE_ADAPTERS,
+    *SERVICE_ADAPTERS,
     "libneuronusdk_adapter.mtk.so",
     # Genio boards and older phones may have only one of these.
     "libneuron_adapter.mtk.so",
@@ -47,8 +47,8 @@ def _search_order(linker: Linker) -> Sequence[str]:
         helper = observed("dlopen", linker.open, "libneuron_sys_util.mtk.so")
         (getter,) = linker.find(helper, ["NeuronService_getNeuroPilotMagicNumber"])
         magic = getter and linker.get_int32(getter)
-    has_service = (magic or 0) >= _FIRST_WITH_SERVICE
-    return sorted(_LIBRARY_NAMES, key=lambda name: name in _SERVICE_ADAPTERS and not has_service)
+    has_service = (magic or 0) >= FIRST_WITH_SERVICE
+    return sorted(_LIBRARY_NAMES, key=lambda name: name in SERVICE_ADAPTERS and not has_service)
 
 
 API = Api(
