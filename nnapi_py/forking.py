@@ -70,9 +70,10 @@ def own_mapping(fd: int) -> mmap.mmap | None:
 def _save() -> None:
     """The parent makes the copies, since it may write to its buffers before the child has run."""
     owners = [owner for reference in _buffers.keyrefs() if (owner := reference()) is not None]
-    _saved[threading.get_ident()] = [
-        (owner, _buffers[owner][0], ctypes.string_at(*_buffers[owner])) for owner in owners
-    ]
+    saved = _saved[threading.get_ident()] = []
+    for owner in owners:
+        address, size = _buffers[owner]
+        saved.append((owner, address, (ctypes.c_char * size).from_address(address).raw))
 
 
 def _discard() -> None:

@@ -75,9 +75,9 @@ def map_descriptor(fd: int, size: int, writable: bool, offset: int = 0) -> mmap.
 
 
 def path_of(fd: int) -> str | None:
-    """A path that opens the same file as the descriptor, where the system has one."""
+    """A path that opens the same file as the descriptor, where there is one that an app may open."""
     path = f"/proc/self/fd/{fd}"
-    return path if os.path.isfile(path) else None
+    return path if not android.on_android() and os.path.isfile(path) else None
 
 
 def seal(fd: int) -> None:

@@ -77,7 +77,7 @@ MISTAKES = {
     "even after a failure": lambda s: after_a_failure(s.empty.finish, lambda: s.empty.input((1,))),
     "already finished": lambda s: s.model.input((1,)),
     "an input or output only once": identify_twice,
-    "at least one, and none twice": lambda s: s.model.compile(["stub-npu", "stub-npu"]),
+    "at least one, and none twice": lambda s: s.model.compile(s.runtime.devices * 2),
     "timing needs a compilation for exactly one": lambda s: s.compiled.bind([X, X], [X.copy()], timing=True),
     "timeout needs a compilation for exactly one": lambda s: s.model.compile(timeout_ns=10**9),
     "-1 is not a preference": lambda s: s.model.compile(preference=-1),
