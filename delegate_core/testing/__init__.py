@@ -14,9 +14,20 @@ from .invariants import (
     check_refusals,
     check_round_trip,
 )
-from .mapping_check import NothingTested, Summary, check_mapping
+from .mapping_check import NothingTested, Summary, check_mapping, check_on_devices
 from .searching import CheckFailed, search
-from .strategies import OPS, Draft, cases, custom_nodes, graphs, nodes
+from .strategies import (
+    OPS,
+    Draft,
+    builtin_nodes,
+    cases,
+    custom_nodes,
+    devices,
+    graphs,
+    matching,
+    nodes,
+    on_devices,
+)
 
 __all__ = [
     "OPS",
@@ -27,6 +38,7 @@ __all__ = [
     "NothingTested",
     "Summary",
     "Tolerance",
+    "builtin_nodes",
     "cache_keys",
     "cases",
     "check_agreement",
@@ -34,12 +46,16 @@ __all__ = [
     "check_feature_level",
     "check_invariants",
     "check_mapping",
+    "check_on_devices",
     "check_operands",
     "check_partitions",
     "check_refusals",
     "check_round_trip",
     "custom_nodes",
+    "devices",
     "graphs",
+    "matching",
     "nodes",
+    "on_devices",
     "search",
 ]

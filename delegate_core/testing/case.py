@@ -12,7 +12,9 @@ import numpy as np
 
 from nnapi_py.files import write_atomically
 from nnapi_py.spec import Array
+from stub_driver import Profile, dump_profile, load_profile
 
+from ..agreement import random_inputs
 from ..graph import read, write
 from ..graph.model import ABSENT, Graph, Tensor
 from ..graph.options import default_options
@@ -23,8 +25,16 @@ class Case(NamedTuple):
 
     graph: Graph
     invocations: tuple[tuple[Array, ...], ...]
-    #: Computes the only node in numpy, where TFLite has no kernel for it.
+    #: Computes the model in numpy, where TFLite has no kernel for a node. It takes the inputs of the only
+    #: node, or if there are several nodes those of the model.
     reference: Callable[..., Any] | None = None
+    #: The stub's profile that `check_mapping` and `check_on_devices` run the case on, if not the current one.
+    profile: Profile | None = None
+
+    @classmethod
+    def of(cls, graph: Graph, seed: int = 0) -> Case:
+        """A model with random inputs."""
+        return cls(graph, tuple(map(tuple, random_inputs(graph, seed))))
 
     def __repr__(self) -> str:
         lines = []
@@ -38,12 +48,13 @@ class Case(NamedTuple):
                 lines.append(" ".join([f"{node.op} v{node.version}", *options]))
                 for role, indexes in (("in ", node.inputs), ("out", node.outputs)):
                     lines += [f"  {role} {_describe(subgraph.tensors[i])}" for i in indexes if i != ABSENT]
-        return "\n".join(lines)
+        return "\n".join(lines + ["on a profile of the stub, which is saved too"] * bool(self.profile))
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write the model to `path`, and its inputs by name to the .npz beside it.
 
-        Invocations after the first go to `NAME.2.npz`, `NAME.3.npz` and so on.
+        Invocations after the first go to `NAME.2.npz`, `NAME.3.npz` and so on, and a profile to
+        `NAME.profile.json`.
         """
         path = Path(path)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -54,6 +65,10 @@ class Case(NamedTuple):
             np.savez(archive, **arrays)
             write_atomically(_inputs_path(path, number), archive.getvalue())
         _inputs_path(path, len(self.invocations) + 1).unlink(missing_ok=True)
+        if self.profile is None:
+            _profile_path(path).unlink(missing_ok=True)
+        else:
+            write_atomically(_profile_path(path), dump_profile(self.profile).encode())
         return path
 
     @classmethod
@@ -65,7 +80,12 @@ class Case(NamedTuple):
         while (source := _inputs_path(path, len(invocations) + 1)).exists() or not invocations:
             with np.load(source) as archive:
                 invocations.append(tuple(archive[name] for name in _input_names(graph)))
-        return cls(graph, tuple(invocations))
+        profile = load_profile(_profile_path(path)) if _profile_path(path).exists() else None
+        return cls(graph, tuple(invocations), profile=profile)
+
+
+def _profile_path(model: Path) -> Path:
+    return model.with_suffix(".profile.json")
 
 
 def _inputs_path(model: Path, number: int) -> Path:

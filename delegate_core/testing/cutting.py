@@ -12,9 +12,13 @@ from .case import Case
 
 
 def can_be_cut(case: Case) -> bool:
-    """Whether the case has several nodes, and they share nothing but tensors."""
+    """Whether the case has several nodes, which TFLite runs and which share nothing but tensors."""
     main = case.graph.subgraphs[0]
-    return len(main.nodes) > 1 and all(tensor.dtype != "resource" for tensor in main.tensors)
+    return (
+        len(main.nodes) > 1
+        and not case.reference
+        and all(tensor.dtype != "resource" for tensor in main.tensors)
+    )
 
 
 class Exposed:
@@ -52,4 +56,5 @@ class Exposed:
         kept = [*nodes, *(position for index in reads for position in self._decoders.get(index, ()))]
         inputs, results = boundary(main, kept)
         outputs = [index for index in results if index not in self._decoders] if outputs is None else outputs
-        return Case(extract(self._case.graph, kept, outputs=outputs), self.values(inputs, runs))
+        graph = extract(self._case.graph, kept, outputs=outputs)
+        return Case(graph, self.values(inputs, runs), profile=self._case.profile)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,12 +14,12 @@ from ..agreement import (
     Tolerance,
     difference,
     magnitude_of,
-    real_values,
     run_interpreter,
     without_hybrid_ops,
 )
-from ..graph import ABSENT, Node, Tensor, write
-from ..mapping.node_options import RAW, decode_options
+from ..agreement.op_references import reference_results
+from ..agreement.ranking import without_unused_detections
+from ..graph import Node, write
 from ..runtimes import KERNEL_SETS, make_interpreter
 from .case import Case
 
@@ -66,29 +65,17 @@ class Expected:
         return f"{text}, against {name}" + (" (and no other kernel set matches)" if len(found) > 1 else "")
 
     def _try_next(self) -> Exception | None:
-        kernels = self._untried.pop(0)
+        kernels, main = self._untried.pop(0), self._case.graph.subgraphs[0]
         try:
             interpreter = make_interpreter(self._model, kernels=kernels)
             runs = run_interpreter(interpreter, self._case.invocations)
-            self._runs[f"TFLite's {kernels} kernels"] = _without_unused_detections(self._case, runs)
+            self._runs[f"TFLite's {kernels} kernels"] = [without_unused_detections(main, run) for run in runs]
         except (RuntimeError, ValueError) as error:
             return error
         return None
 
     def _difference(self, actual: Runs, expected: Runs) -> str | None:
         return runs_differ(self._case, actual, expected, self._tolerance)
-
-
-def _without_unused_detections(case: Case, runs: Runs) -> Runs:
-    """`runs` with zeros in the rows past the count of detections, which TFLite may leave unwritten."""
-    main = case.graph.subgraphs[0]
-    for node in main.nodes:
-        if node.op == "TFLite_Detection_PostProcess" and set(node.outputs) <= set(main.outputs):
-            for outputs in runs:
-                *tables, count = (outputs[main.outputs.index(index)] for index in node.outputs)
-                for table in tables:
-                    table[:, int(count.item()) :] = 0
-    return runs
 
 
 def runs_differ(case: Case, actual: Runs, expected: Runs, tolerance: Tolerance) -> str | None:
@@ -105,39 +92,10 @@ def runs_differ(case: Case, actual: Runs, expected: Runs, tolerance: Tolerance) 
     return None
 
 
-def call_reference(reference: Callable[..., Any], node: Node, arrays: Sequence[Array | None]) -> list[Array]:
-    """The results of a numpy function, which is given the options that it takes as keyword-only arguments."""
-    parameters = inspect.signature(reference).parameters if inspect.isfunction(reference) else {}
-    names = [name for name, parameter in parameters.items() if parameter.kind is parameter.KEYWORD_ONLY]
-    if RAW in names:
-        options: Any = {RAW: node.custom_options}
-    else:
-        options = node.options if node.custom_options is None or not names else decode_options(node)
-    with np.errstate(all="ignore"):  # infinities and NaN are results like any other
-        results = reference(*arrays, **{name: options[name] for name in names if name in options})
-    return [np.asarray(result) for result in (results if isinstance(results, (tuple, list)) else [results])]
-
-
 def _call(case: Case, reference: Callable[..., Any], inputs: Sequence[Array]) -> list[Array]:
-    """The outputs of a case of one node. The reference works in real numbers, whatever the quantisation."""
+    """The outputs of a case, from a function of its only node, or else of the whole model."""
     main = case.graph.subgraphs[0]
-    if len(main.nodes) != 1:
-        raise ValueError(f"a numpy reference computes one node, and the case has {len(main.nodes)}")
-    (node,), fed = main.nodes, dict(zip(main.inputs, inputs))
-    arrays: list[Array | None] = []
-    for index in node.inputs:
-        values = None if index == ABSENT else fed.get(index, main.tensors[index].data)
-        quantized = values is not None and main.tensors[index].quantized
-        arrays.append(real_values(values, main.tensors[index]) if quantized else values)  # type: ignore[arg-type]
-    results = call_reference(reference, node, arrays)
-    if len(results) != len(node.outputs):
-        raise ValueError(f"the reference gives {len(results)} results, and {node.op} has {len(node.outputs)}")
-    by_index = dict(zip(node.outputs, results))
-    return [_stored(by_index[index], main.tensors[index]) for index in main.outputs]
-
-
-def _stored(values: Array, tensor: Tensor) -> Array:
-    if tensor.scale:
-        limits = np.iinfo(tensor.dtype)
-        values = np.clip(np.rint(values / tensor.scale) + tensor.zero_point, limits.min, limits.max)
-    return np.asarray(values, tensor.dtype)
+    node = main.nodes[0] if len(main.nodes) == 1 else Node("the model", main.inputs, main.outputs)
+    with np.errstate(all="ignore"):  # infinities and NaN are results like any other
+        results = reference_results(reference, node, main.tensors, dict(zip(main.inputs, inputs)))
+    return [results[node.outputs.index(index)] for index in main.outputs]

@@ -11,11 +11,25 @@ from hypothesis import strategies as st
 
 from ..case import Case
 from . import control, elementwise, indexing, layout, network, recurrent, reduction, sparse, vision  # noqa: F401
+from .builtin import builtin_nodes
 from .custom import custom_nodes
+from .devices import devices, on_devices
 from .draft import RECIPES, Draft, Drafts
+from .from_pattern import matching
 from .multi_node import graphs
 
-__all__ = ["OPS", "Draft", "cases", "custom_nodes", "graphs", "nodes"]
+__all__ = [
+    "OPS",
+    "Draft",
+    "builtin_nodes",
+    "cases",
+    "custom_nodes",
+    "devices",
+    "graphs",
+    "matching",
+    "nodes",
+    "on_devices",
+]
 
 #: The ops that `nodes` knows.
 OPS = tuple(sorted(RECIPES))

@@ -10,9 +10,9 @@ import numpy as np
 from flatbuffers import flexbuffers
 from hypothesis import strategies as st
 
+from ...agreement.op_references import call_reference
 from ...graph.model import Node, Tensor
 from ..case import Case
-from ..expected import call_reference
 from .draft import FLOAT, Bounds, Draft, Drafts
 from .values import span_of
 
