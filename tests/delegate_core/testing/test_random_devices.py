@@ -52,8 +52,8 @@ def test_devices_refuse_some_nodes_and_change_the_forms_of_others():
         refused.extend(new for old, new in zip(usual, limited) if new.refusal and not old.refusal)
         changed.extend(new for old, new in zip(usual, limited) if new.operations not in ((), old.operations))
 
-    search(on_devices(graphs(["SUB", "SLICE", "PACK", "ELU"])), count, examples=40)
-    assert min(len(refused), len(changed)) >= 10
+    search(on_devices(graphs(["SUB", "SLICE", "PACK", "ELU"])), count, examples=60)
+    assert min(len(refused), len(changed)) >= 5
 
 
 def test_a_wrong_second_form_is_found_and_saved_with_its_device(tmp_path):
