@@ -19,7 +19,7 @@ from ..builder import Builder
 from ..lowering import moves
 from ..lowering.formulas import cast, floats, gate
 from ..lowering.lookup import require_small, take
-from ..lowering.masks import select
+from ..lowering.masks import compare, select
 from ..lowering.quantization import FLOAT, INT, dequantize
 from ..lowering.terms import Term
 from ..refusal import Kind, Unsupported, or_refuse
@@ -83,7 +83,7 @@ def detect(
     boxes, threshold = _decoded(b, codes, anchors, options), options.nms_score_threshold
     scores = moves.part(b, b.reshape(scores, scores.shape[1:]), 1, -options.num_classes, None)
     if scores.dtype == "float32":  # strike out NaN
-        passing = Term(b, scores).combine(Op.GREATER_EQUAL, threshold).tensor
+        passing = compare(b, Op.GREATER_EQUAL, scores, floats(b, [threshold]).tensor)
         scores = select(b, passing, scores, floats(b, [-np.inf]).tensor)
     suppress = _suppress_in_each_class if options.use_regular_nms else _suppress_across_classes
     rows, labels, best = suppress(b, boxes, scores, options)
@@ -157,7 +157,7 @@ def _survivors(boxes: _Boxes, row: Term, threshold: float) -> Term:
     union = boxes.areas + _at(boxes.areas, row, 0) - shared + _TINY
     margin = threshold - shared / union
     if not boxes.finite:  # an overlap of NaN strikes nothing out
-        negative = margin.combine(Op.LESS, 0).tensor
+        negative = compare(b, Op.LESS, margin.tensor, moves.stored_zero(b, FLOAT))
         margin = Term(b, select(b, negative, margin.tensor, moves.stored_zero(b, FLOAT)))
     distance = (floats(b, np.arange(margin.tensor.size)) - cast(row, FLOAT)).apply(Op.ABS)
     return gate(margin.combine(Op.MINIMUM, distance - 0.5))

@@ -18,10 +18,10 @@ from ..builder import Builder
 from ..lowering import moves
 from ..lowering.activation import fuse_code
 from ..lowering.axes import require_rank
-from ..lowering.formulas import cast, floats, require_exact
-from ..lowering.lookup import require_small, take
-from ..lowering.masks import select
-from ..lowering.quantization import FLOAT, INT
+from ..lowering.formulas import cast, floats
+from ..lowering.lookup import require_small
+from ..lowering.masks import compare, select
+from ..lowering.quantization import FLOAT
 from ..lowering.terms import Term
 from ..lowering.windows import padding_code
 from ..refusal import Kind, Unsupported, or_refuse
@@ -79,23 +79,7 @@ def unpool(b: Builder, x: Tensor, indexes: Tensor, *, custom_options: bytes) -> 
     batch, height, width, depth = x.shape
     pixels = (batch * height * width, 1, depth)
     x, wanted = b.reshape(x, pixels), Term(b, b.reshape(indexes, pixels)).floor()
-    places = _range(b, math.prod(window), 1)
-
-    def selected() -> Tensor:
-        return select(b, wanted.combine(Op.EQUAL, places).tensor, x, moves.stored_zero(b, x))
-
-    def looked_up() -> Tensor:
-        """Each result is an element of `x`, or else a zero that is put in front of them."""
-        require_exact(b, x.size)
-        hit = (1 - (wanted - places).apply(Op.ABS)).relu()
-        positions = _range(b, pixels[0], 2) * depth + (_range(b, depth, 0) + 1)
-        table = moves.pad(b, b.reshape(x, (x.size,)), [(1, 0)], moves.stored_zero(b, x))
-        return take(b, table, cast(hit * positions, INT).tensor, 0)
-
-    windows = b.reshape(b.first(selected, looked_up), (batch * height, width, window[0], window[1] * depth))
+    hit = compare(b, Op.EQUAL, wanted.tensor, floats(b, np.arange(math.prod(window))[:, None]).tensor)
+    placed = select(b, hit, x, moves.stored_zero(b, x))
+    windows = b.reshape(placed, (batch * height, width, window[0], window[1] * depth))
     return moves.permute(b, windows, [0, 2, 1, 3])
-
-
-def _range(b: Builder, count: int, following: int) -> Term:
-    """0 up to `count` as floats, along an axis that has so many `following` it."""
-    return floats(b, np.arange(count).reshape(-1, *(1,) * following))

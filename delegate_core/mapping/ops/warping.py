@@ -22,7 +22,7 @@ from ..lowering import moves
 from ..lowering.axes import require_rank
 from ..lowering.formulas import cast, floats, gate, require_exact
 from ..lowering.lookup import require_small, require_within, take
-from ..lowering.masks import select
+from ..lowering.masks import compare, select
 from ..lowering.quantization import INT
 from ..lowering.terms import Term
 from ..refusal import Kind, Unsupported, or_refuse
@@ -83,11 +83,11 @@ def transform_image(b: Builder, image: Tensor, matrix: Tensor) -> Tensor:
 
 @mappings.maps("Resampler")
 def resample(b: Builder, image: Tensor, points: Tensor) -> Tensor:
-    """It needs SELECT, since a point that is NaN gives zeros."""
+    """A point that is NaN gives zeros."""
     _require_floats(image, points)
     require_rank(image, 4)
     _require_shape(points, (*image.shape[:3], 2))
-    near = Term(b, points).combine(Op.GREATER, -1).tensor
+    near = compare(b, Op.GREATER, points, floats(b, [-1]).tensor)
     x, y = _columns(b, select(b, near, points, floats(b, [-_MARGIN]).tensor), 2)
     return _sampled(b, image, x, y, 1)
 

@@ -78,6 +78,7 @@ def test_the_head_of_ssd_mobilenet_agrees(kind, profile):
         "CONV_3D",
         "MaxPoolingWithArgmax2D",
         "MaxUnpooling2D",
+        "Resampler",
         "TransformTensorBilinear",
         "TransformLandmarks",
         "Landmarks2TransformMatrix",
