@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +10,15 @@ import numpy as np
 from nnapi_py.spec import Array, Shape
 
 from ..graph.codes import NUMPY_TYPES
-from ..graph.model import Tensor
+from ..graph.model import ABSENT, Subgraph, Tensor
 from ..graph.sparsity import positions
 
 #: The bits in an element of each type that is stored several to a byte.
 PACKED_BITS = {"int4": 4, "int2": 2}
 #: From this many elements on, weights are worth more operations to keep them in 8 bits.
 LARGE_WEIGHTS = 2**14
+#: The ops whose built-in mappings take such weights in place of the result of a DEQUANTIZE node.
+WEIGHT_READERS = frozenset({"FULLY_CONNECTED", "EMBEDDING_LOOKUP"})
 
 
 class Scattered(NamedTuple):
@@ -91,3 +94,49 @@ def dequantize(tensor: Tensor) -> Array:
     real -= zero_points.astype(np.float32)
     real *= scales.astype(np.float32)
     return real.reshape(tensor.shape)
+
+
+def kept_small(subgraph: Subgraph, readers: Container[str]) -> dict[int, Tensor]:
+    """For results of DEQUANTIZE nodes, the large quantised matrices that can stand for them undecoded.
+
+    That holds where a result is only the weights of nodes whose ops are among `readers`, and those mean
+    the same with hybrid weights.
+    """
+    tensors = subgraph.tensors
+    found = {
+        node.outputs[0]: tensors[node.inputs[0]]
+        for node in subgraph.nodes
+        if node.op == "DEQUANTIZE"
+        and len(node.inputs) == len(node.outputs) == 1
+        and tensors[node.outputs[0]].dtype == "float32"
+        and node.outputs[0] not in subgraph.outputs
+        and _is_large_symmetric_matrix(tensors[node.inputs[0]])
+    }
+    for node in subgraph.nodes if found else ():
+        is_hybrid = (
+            node.op in readers
+            and node.options.get("fused_activation_function") != "TANH"  # only hybrid kernels apply it
+            and all(tensors[index].dtype == "float32" for index in node.outputs)
+        )
+        for position, index in enumerate(node.inputs):
+            if position != 1 or not is_hybrid:
+                found.pop(index, None)
+    return found
+
+
+def _is_large_symmetric_matrix(tensor: Tensor) -> bool:
+    if tensor.data is None or tensor.rank != 2 or tensor.size < LARGE_WEIGHTS or tensor.sparsity:
+        return False
+    by_row = tensor.channels is not None and not (tensor.channels.axis or tensor.channels.zero_points.any())
+    whole_bytes = not tensor.shape[1] * PACKED_BITS.get(tensor.dtype, 8) % 8
+    is_symmetric = by_row or (tensor.scale > 0 and not tensor.zero_point)
+    return tensor.dtype in (*PACKED_BITS, "int8") and is_symmetric and whole_bytes
+
+
+def as_stated(resolved: Subgraph, stated: Subgraph, nodes: Iterable[int]) -> Subgraph:
+    """`resolved` with the weights of these nodes decoded, where they were `kept_small`."""
+    tensors = list(resolved.tensors)
+    for index in {index for node in nodes for index in stated.nodes[node].inputs if index != ABSENT}:
+        if tensors[index].dtype != stated.tensors[index].dtype:
+            tensors[index] = stated.tensors[index]._replace(data=dequantize(tensors[index]))
+    return resolved._replace(tensors=tuple(tensors))
