@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 
 from nnapi_py.codes import Activation, Op
 
@@ -12,6 +13,7 @@ from ..builder import Builder
 from ..lowering.activation import activate, fuse_code
 from ..lowering.broadcast import binary, broadcast_to
 from ..lowering.in_float import or_float, picks_elements
+from ..lowering.integers import Integers
 from ..lowering.quantization import BYTES, require_alike
 from ..lowering.quantized_arithmetic import amplified_product, excess, huge_sum, squared_distance, subtracted
 from ..lowering.terms import Term, evaluate
@@ -22,6 +24,13 @@ mappings = Mappings(builtin=False)
 
 #: The exponents for which a chain of products stands in for POW.
 _SMALL_POWERS = range(1, 9)
+_ON_INTEGERS: dict[Op, Callable[[Integers, Integers], Integers]] = {
+    Op.ADD: operator.add,
+    Op.SUB: operator.sub,
+    Op.MUL: operator.mul,
+    Op.MAXIMUM: Integers.at_least,
+    Op.MINIMUM: Integers.at_most,
+}
 
 
 def arithmetic(b: Builder, code: Op, x: Tensor, y: Tensor, activation: str) -> Tensor:
@@ -33,12 +42,7 @@ def arithmetic(b: Builder, code: Op, x: Tensor, y: Tensor, activation: str) -> T
             f"{b.output.name!r} is {b.output.dtype}, but TFLite makes it {x.dtype}",
         )
     if x.dtype == "int32":  # NNAPI fuses nothing into integer arithmetic
-        whole = (
-            Term(b, x) - Term(b, y)
-            if code == Op.SUB
-            else Term(b, x).combine(code, Term(b, y), Activation.NONE)
-        )
-        return activate(b, whole.tensor, activation)
+        return activate(b, _ON_INTEGERS[code](Integers(b, x), Integers(b, y)).tensor, activation)
 
     def form(x: Tensor, y: Tensor, like: Tensor) -> Tensor:
         if code == Op.SUB:
@@ -65,6 +69,8 @@ def add_sub_or_mul(b: Builder, x: Tensor, y: Tensor, *, fused_activation_functio
 @picks_elements
 def extreme(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     require_alike(b, x, y, b.output)
+    if x.dtype == "int32":
+        return _ON_INTEGERS[Op[b.node.op]](Integers(b, x), Integers(b, y)).tensor
     largest = b.node.op == "MAXIMUM"
 
     def by_excess() -> Tensor:
