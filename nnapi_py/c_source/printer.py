@@ -79,6 +79,7 @@ class Printer:
             "#ifndef NN_FUNCTIONS",
             f"#define NN_PREFIX {string_literal(self.api.prefix)}",
             f"#define NN_LIBRARIES {', '.join(map(string_literal, self.api.library_names))}",
+            f"#define NN_RESULTS {', '.join(string_literal(result.name) for result in self.api.results)}",
             *(f"#define {name} {int(code)}" for code, name in _TYPE_NAMES.items()),  # type: ignore[call-overload]
             " \\\n    ".join(["#define NN_FUNCTIONS(F)", *listed]),
             "#endif",
@@ -110,6 +111,15 @@ class Printer:
         ]
         body = "".join(f"  {field},\n" for field in fields)
         return "".join([*parts, pool.definition(), f"static const nn_model {name} = {{\n{body}}};\n"])
+
+    def store(self, raw: bytes | memoryview) -> int:
+        """Where these bytes are in `weights`. They are added if they are not there yet."""
+        key = hashlib.sha256(raw).digest()
+        if key not in self._offsets:
+            self.weights += bytes(-len(self.weights) % _WEIGHT_ALIGNMENT)
+            self._offsets[key] = len(self.weights)
+            self.weights += raw
+        return self._offsets[key]
 
     def tensors(
         self, arrays: Sequence[Array | None], tolerances: Sequence[tuple[float, float] | None] | None = None
@@ -194,12 +204,7 @@ class Printer:
         if not self._separate_weights or len(raw) <= MAX_COPIED_VALUE_SIZE:
             pointer = pool.pointer(data) if len(raw) else "NULL"
             return f".source = NN_INLINE, .length = {len(raw)}, .value = {pointer}"
-        key = hashlib.sha256(raw).digest()
-        if key not in self._offsets:
-            self.weights += bytes(-len(self.weights) % _WEIGHT_ALIGNMENT)
-            self._offsets[key] = len(self.weights)
-            self.weights += raw
-        return f".source = NN_WEIGHTS, .length = {len(raw)}, .offset = {self._offsets[key]}u"
+        return f".source = NN_WEIGHTS, .length = {len(raw)}, .offset = {self.store(raw)}u"
 
 
 def _parameters(function: declarations.Function) -> str:

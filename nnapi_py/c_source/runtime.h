@@ -1,16 +1,18 @@
 /* Opens an NNAPI or Neuron library, and builds and runs models that are written as tables.
- * The printer puts NN_PREFIX, NN_LIBRARIES, NN_FUNCTIONS and the operand types before this text.
+ * The printer puts NN_PREFIX, NN_LIBRARIES, NN_RESULTS, NN_FUNCTIONS and the operand types before this text.
  * A function that returns int gives 0, or else leaves the cause in the library's `error`. */
 #ifndef NN_RUNTIME_H
 #define NN_RUNTIME_H
 
-#include <dlfcn.h>
-#include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
+#if __STDC_HOSTED__ /* without the C library's headers, declare its functions before this text */
+#include <dlfcn.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#endif
 
 typedef struct { uint32_t count; const uint32_t *items; } nn_list;
 typedef struct { uint32_t axis, count; const float *scales; } nn_channels;
@@ -41,8 +43,8 @@ typedef struct {
     bool relaxed;
 } nn_model;
 
-/* The separate weights: as the driver's own `memory` object if that is not NULL, or else as `bytes`. */
-typedef struct { const void *bytes; const void *memory; } nn_weights;
+/* The separate weights: from `start` on in the driver's own `memory` object if that is not NULL, or else `bytes`. */
+typedef struct { const void *bytes; const void *memory; size_t start; } nn_weights;
 
 /* An input, or an expected output with its tolerances. A negative `atol` allows any values.
  * `kind` is 'f', 'i', 'u' or 'b', and `item` is the size of an element. */
@@ -67,7 +69,9 @@ typedef struct nn_built { void *model; struct nn_built *next; } nn_built;
 #define NN_TRY(nn, ...) NN_CHECK(NN_CALL(nn, __VA_ARGS__))
 
 static inline int nn_result(nn_library *nn, const char *name, int code) {
-    if (code) snprintf(nn->error, sizeof nn->error, NN_PREFIX "%s failed with code %d", name, code);
+    static const char *const meanings[] = {NN_RESULTS};
+    const char *meaning = (size_t)code < sizeof meanings / sizeof *meanings ? meanings[code] : "unknown";
+    if (code) snprintf(nn->error, sizeof nn->error, NN_PREFIX "%s failed with code %d (%s)", name, code, meaning);
     return code;
 }
 
@@ -125,7 +129,8 @@ static inline int nn_add_operand(nn_library *nn, nn_built *built, int32_t index,
     if (operand->source == NN_WEIGHTS) {
         if (!weights) return NN_FAIL(nn, "the model needs its weights");
         if (weights->memory)
-            return NN_CALL(nn, Model_setOperandValueFromMemory, model, index, weights->memory, operand->offset, operand->length);
+            return NN_CALL(nn, Model_setOperandValueFromMemory, model, index, weights->memory,
+                           weights->start + operand->offset, operand->length);
         return NN_CALL(nn, Model_setOperandValue, model, index, (const char *)weights->bytes + operand->offset, operand->length);
     }
     if (operand->source == NN_REFERENCE) {
@@ -188,17 +193,19 @@ static inline const nn_type *nn_input_type(const nn_operand *operand, const nn_t
     return open && input->data ? type : NULL;
 }
 
+/* The number that the bits of a float16 stand for. */
+static inline double nn_from_half(uint16_t bits) {
+    int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    double size = exponent == 31 ? (fraction ? NAN : INFINITY)
+                  : exponent     ? ldexp(fraction + 1024, exponent - 25) : ldexp(fraction, -24);
+    return bits >> 15 ? -size : size;
+}
+
 /* An element of a tensor like `like`, as a number. */
 static inline double nn_element(const nn_tensor *like, const void *data, size_t index) {
     union { float f; int32_t i32; int16_t i16; uint16_t u16; int8_t i8; uint8_t u8; } at;
     memcpy(&at, (const char *)data + index * (size_t)like->item, (size_t)like->item);
-    if (like->kind == 'f' && like->item == 2) {
-        int exponent = at.u16 >> 10 & 31, fraction = at.u16 & 1023;
-        double size = exponent == 31 ? (fraction ? NAN : INFINITY)
-                      : exponent     ? ldexp(fraction + 1024, exponent - 25) : ldexp(fraction, -24);
-        return at.u16 >> 15 ? -size : size;
-    }
-    if (like->kind == 'f') return at.f;
+    if (like->kind == 'f') return like->item == 2 ? nn_from_half(at.u16) : at.f;
     if (like->kind == 'b') return at.u8 != 0;
     if (like->item == 4) return at.i32;
     if (like->item == 2) return like->kind == 'i' ? at.i16 : at.u16;

@@ -64,7 +64,7 @@ def test_separate_weights_are_stored_once_and_found_by_offset(tmp_path):
     models = [printer.model(adding(w), name) for w, name in ((first, "a"), (second, "b"), (first, "c"))]
     assert len(printer.weights) == 192 + second.nbytes
     main = """int main(int count, char **arguments) {
-        nn_library nn; nn_built *built; static char bytes[400]; nn_weights weights = {bytes, NULL};
+        nn_library nn; nn_built *built; static char bytes[400]; nn_weights weights = {.bytes = bytes};
         if (count < 2 || nn_open(&nn, arguments[1], NULL) || nn_build(&nn, &b, &weights, &built)) return 1;
         nn_free(&nn, built);
         return a.operands[1].offset != c.operands[1].offset || b.operands[1].offset != 192;
