@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NamedTuple, cast
 
@@ -22,6 +23,7 @@ from .folding import FOLDABLE, SHAPE_READERS, Folder
 from .rules import INCONSISTENT, ShapeRule
 from .shapes_network import CUSTOM_RULES
 from .variables import reads_are_steady
+from .weights import LARGE_WEIGHTS, WEIGHT_READERS, kept_small
 
 #: How many nodes and tensors of called subgraphs one `resolve` visits. Past that, calls are dynamic.
 MAX_CALL_STEPS = 200_000
@@ -45,6 +47,7 @@ def resolve(
     nodes: Sequence[int] | None = None,
     subgraphs: Sequence[Subgraph] = (),
     rules: Mapping[str, ShapeRule] = _NOTHING,
+    weight_readers: Container[str] = WEIGHT_READERS,
 ) -> Resolved:
     """What is known of a subgraph's tensors before it runs. An inconsistent node has dynamic outputs.
 
@@ -52,12 +55,13 @@ def resolve(
     nodes: a slice of the subgraph, in execution order. What it reads from outside counts as an input.
     subgraphs: all of the model's, for IF, WHILE and composites.
     rules: shape rules by op name, which add to and override ours.
+    weight_readers: ops that are given large weights still quantised, though a DEQUANTIZE comes first.
     """
     given = {
         index: subgraph.tensors[index]._replace(shape=tuple(map(int, shape)), dynamic=False)
         for index, shape in shapes.items()
     }
-    return _Resolver(subgraphs, rules).resolve(subgraph, given, nodes)
+    return _Resolver(subgraphs, rules, weight_readers).resolve(subgraph, given, nodes)
 
 
 def resolve_call(
@@ -100,8 +104,13 @@ class _Overlay(dict[int, Tensor]):
 class _Resolver:
     """What the passes over one model's subgraphs share: the rules and the limits."""
 
-    def __init__(self, subgraphs: Sequence[Subgraph], rules: Mapping[str, ShapeRule]) -> None:
-        self.subgraphs, self.rules = subgraphs, rules
+    def __init__(
+        self,
+        subgraphs: Sequence[Subgraph],
+        rules: Mapping[str, ShapeRule],
+        weight_readers: Container[str] = (),
+    ) -> None:
+        self.subgraphs, self.rules, self.weight_readers = subgraphs, rules, weight_readers
         self.folder = Folder()
         self._steps = self._depth = 0
 
@@ -236,11 +245,18 @@ class _Pass:
                 if not tensors[index].dynamic:
                     tensors[index] = tensors[index]._replace(bounds=found)
 
+    @cached_property
+    def _small(self) -> dict[int, Tensor]:
+        return kept_small(self.subgraph, self.model.weight_readers)
+
     def _fold(self, node: Node, inputs: list[Tensor]) -> bool:
         tensors = self.tensors
         outputs = [tensors[index] for index in node.outputs]
         if not outputs or outputs[0].dynamic:
             return False
+        if node.op == "DEQUANTIZE" and outputs[0].size >= LARGE_WEIGHTS and node.outputs[0] in self._small:
+            tensors[node.outputs[0]] = self._small[node.outputs[0]]
+            return True
         values = self.model.folder.fold(node, inputs, outputs)
         if values is None:
             return False
