@@ -32,6 +32,8 @@ class Memory(Handle):
     written = True
     #: Whether it maps a file that has a name, which Android may keep from a driver.
     is_file = False
+    #: Whether it is read-only shared memory, whose views stay valid. A model makes no copy of those.
+    is_lasting = False
 
     def __init__(self, api: Api, size: int, data: Array | str, owner: object = None) -> None:
         self.api, self.size, self._data, self._owner = api, size, data, owner
@@ -96,6 +98,7 @@ def create_from_fd(api: Api, size: int, protect: int, fd: int, offset: int) -> M
     data.flags.writeable = region.writable
     memory = Memory(api, size, data)
     memory.is_file = is_regular and status.st_nlink > 0
+    memory.is_lasting = not memory.is_file and not region.writable
     return memory
 
 

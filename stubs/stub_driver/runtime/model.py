@@ -95,7 +95,8 @@ class Model(Handle):
         operand = self.operand(index)
         self._check(index, check_value, operand, length)
         memory.check_region(None, offset, length)
-        self._set_value(index, _typed(operand, memory.region(offset, length)), late=True)
+        self._set_value(index, _typed(operand, memory.region(offset, length)), late=not memory.is_lasting)
+        self.constant_bytes += length if memory.is_lasting else 0
         self._needs.add(memory)
 
     @entry("Model_setOperandValueFromModel")
