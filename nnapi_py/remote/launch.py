@@ -73,11 +73,11 @@ class Machine(NamedTuple):
 
     @property
     def platform(self) -> Platform:
-        """What the agent must be built for. A 64-bit kernel may run a 32-bit system."""
-        if self.processor == "x86_64" and self.bits != "32":
+        """What the agent must be built for. The processor's name alone does not tell 32 bits from 64."""
+        is_64 = self.bits == "64" if self.bits else self.processor in ("x86_64", "aarch64")
+        if self.processor in ("x86_64", "i686") and is_64:
             return PLATFORMS[f"{self.system}-x86_64"]
-        if self.processor in ("aarch64", "arm64", "armv7l", "armv8l"):
-            is_64 = self.bits == "64" or (not self.bits and self.processor == "aarch64")
+        if self.processor in ("aarch64", "armv7l", "armv8l"):
             return PLATFORMS[f"{self.system}-{'arm64' if is_64 else 'armv7'}"]
         found = f"{self.bits}-bit {self.processor}" if self.bits else self.processor
         raise LoadError(f"The agent runs on arm64, armv7 and x86-64, not on {found}.")

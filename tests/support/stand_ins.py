@@ -2,6 +2,8 @@
 
 import os
 import textwrap
+import threading
+import time
 from pathlib import Path
 
 from support.bindings import NULL_DRIVER, build_library
@@ -74,3 +76,19 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def hanging_driver(folder):
+    """A driver that makes the file `folder/hung` when it computes, and never returns."""
+    return null_driver_with(folder, "Execution_compute", f'fopen("{folder}/hung", "w"); for (;;) pause()')
+
+
+def when_hung(folder, action):
+    threading.Thread(target=lambda: (wait_until((folder / "hung").exists), action()), daemon=True).start()

@@ -16,6 +16,7 @@ import stub_driver
 from nnapi_py import InputError, Operation
 from nnapi_py.remote import Remote
 from support.bindings import NULL_DRIVER, X, add_model, build_library
+from support.echo import build_echo_driver, check_echo_driver
 from support.libraries import build_support_library
 from support.stand_ins import null_driver_with
 
@@ -185,6 +186,11 @@ def test_the_devices_clock_is_kept_apart_from_the_links(tmp_path):
     usage = cost(runtime.remote, add_model(runtime).compile().bind([X, X], [X.copy()]).invoke)
     assert usage.device_ns >= 50_000_000
     assert usage.link_ns > 0
+
+
+def test_every_kind_of_argument_arrives(remote, tmp_path):
+    for library in build_echo_driver(tmp_path, remote.machine.platform):
+        check_echo_driver(library, "local")
 
 
 def test_a_support_library_loads_in_an_agent(remote, tmp_path):

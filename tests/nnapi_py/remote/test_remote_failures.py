@@ -5,8 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
-import time
 
 import pytest
 
@@ -15,23 +13,14 @@ from nnapi_py import DriverLostError
 from nnapi_py.remote import Remote, agent
 from support.bindings import NULL_DRIVER, X, add_model, build_library, run_python
 from support.commands import demo, finish, start
-from support.stand_ins import is_running, null_driver_with, write_program
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def hanging_driver(folder):
-    """A driver that makes the file `folder/hung` when it computes, and never returns."""
-    return null_driver_with(folder, "Execution_compute", f'fopen("{folder}/hung", "w"); for (;;) pause()')
-
-
-def when_hung(folder, action):
-    threading.Thread(target=lambda: (wait_until((folder / "hung").exists), action()), daemon=True).start()
+from support.stand_ins import (
+    hanging_driver,
+    is_running,
+    null_driver_with,
+    wait_until,
+    when_hung,
+    write_program,
+)
 
 
 @pytest.mark.parametrize(
