@@ -71,7 +71,7 @@ def _examiner(package: str, timeout: float, remote: Remote | None) -> Iterator[C
         with closing(Child()) as child:
             yield partial(child.call, _examine, package, None, timeout=timeout)
     else:
-        with closing(Remote(remote.name) if remote.closed else remote) as agent:
+        with closing(Remote(remote.name, quiet=True) if remote.closed else remote) as agent:
             agent.timeout = timeout
             yield partial(_examine, package, agent)
 

@@ -68,7 +68,7 @@ def diagnose(
         **{package: _version(package) for package in ("nnapi-py", "numpy", "cffi")},
     }
     diagnosis = Diagnosis(system, {}, {name: _version(RUNTIMES[name]) for name in installed_runtimes()})
-    agent = None if remote is None else Remote(remote)
+    agent = None if remote is None else Remote(remote, quiet=True)
     if agent:
         diagnosis.remote = _describe(agent)
     has_stub = remote in (None, "local") and not on_android()

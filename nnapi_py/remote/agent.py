@@ -53,7 +53,6 @@ class Agent:
         self.link, self.machine, hello = launch(route)
         self.pid, self._slots_address = hello.label, hello.code
         self.word = self.machine.platform.word
-        self.link.echo = True
         self._close_link = weakref.finalize(self, self.link.close)
         self.device_ns = self.busy_ns = 0
         self.request = Request()
@@ -113,6 +112,8 @@ class Agent:
     def turn(self) -> Iterator[None]:
         """The right to add to the request and to send it."""
         self._check()  # before the lock, which a thread that a fork left behind may hold
+        if self.interrupts_a_turn:
+            raise Error("a remote driver can't be called from a finaliser or a signal handler")
         with self._lock:
             self._check()
             start, self._turn_of = time.perf_counter_ns(), threading.get_ident()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import weakref
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..android import ffi
 from ..spec import Array
 from .agent import Agent, Resource
 from .wire import Mode, Value
@@ -37,7 +37,7 @@ class Block:
         #: The parts that are copied whole, as offsets of their start and end.
         self.mirrored: list[tuple[int, int]] = []
         self._agent, self._owned = agent, owned
-        self._ours = np.frombuffer((ctypes.c_char * size).from_address(start), np.uint8)
+        self._ours = np.frombuffer(ffi.buffer(ffi.cast("char*", start), size), np.uint8)
         #: What the device's copy holds, as far as we know.
         self._theirs = np.zeros(size, np.uint8)
 

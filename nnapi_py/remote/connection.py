@@ -46,11 +46,12 @@ class Remote:
     """A new agent on "adb", "adb:SERIAL", "ssh:HOST" or "local", to give to `load` as `remote`.
 
     A C call that takes `timeout` seconds has hung. The agent ends at `close`, when nothing refers to it any
-    more, or when this process does.
+    more, or when this process does. What the driver prints goes to our standard error unless `quiet`.
     """
 
-    def __init__(self, link: str, timeout: float = DEFAULT_TIMEOUT) -> None:
+    def __init__(self, link: str, timeout: float = DEFAULT_TIMEOUT, *, quiet: bool = False) -> None:
         self.agent = Agent(find_route(link), timeout)
+        self.agent.link.echo = not quiet
         #: Such as "adb:SERIAL".
         self.name = self.agent.route.name
         self.machine = self.agent.machine
@@ -86,10 +87,14 @@ class Remote:
         return self.agent.lost is not None
 
     def flush(self) -> None:
-        """Make the calls that free objects now. They otherwise wait for the next trip."""
+        """Make the calls that free objects now. They otherwise wait for the next trip.
+
+        What the driver has printed so far is then left out of any later `DriverLostError`.
+        """
         with self.agent.turn():
             if self.agent.request.parts:
                 self.agent.send()
+        self.agent.link.printed = b""
 
     def mirror(self, block: Array) -> None:
         """While this contiguous array lives, copy all of it to and from any computation that uses a part.

@@ -33,7 +33,8 @@ class Link:
         self.trips = self.sent = self.received = 0
         self.pid = os.getpid()
         self._deadline = math.inf
-        self._printed = b""
+        #: The end of what the command has printed.
+        self.printed = b""
         self._closed = threading.Event()
         # A terminal sends Ctrl-C to the link as well, but that must stay ours to act on.
         settings: dict[str, Any] = {
@@ -104,12 +105,12 @@ class Link:
                 self._process.wait()
             if threading.current_thread() is not self._collector:  # the garbage collector may run there
                 self._collector.join(_CLOSING_SECONDS)
-        return self._printed.decode(errors="replace").strip()
+        return self.printed.decode(errors="replace").strip()
 
     def _collect(self) -> None:
         with self._process.stderr as printed:
             while piece := printed.read(OUTPUT_LIMIT):
-                self._printed = (self._printed + piece)[-OUTPUT_LIMIT:]
+                self.printed = (self.printed + piece)[-OUTPUT_LIMIT:]
                 if self.echo:
                     with suppress(OSError):
                         os.write(2, printable(piece.decode(errors="replace")).encode())

@@ -1,4 +1,4 @@
-"""Runs a command that can't make vsock sockets, which no network namespace confines: deny_vsock.py COMMAND..."""
+"""Runs a command that can't make vsock sockets, which no network namespace confines."""
 
 import ctypes
 import errno
