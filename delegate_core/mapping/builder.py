@@ -62,7 +62,7 @@ class Builder:
     tensor of rank 0 or above 4 reaches an operation with other axes: `reshape` it first where axes matter.
     """
 
-    __slots__ = ("inlined", "level", "mapper", "node", "outputs", "reads", "steps", "writes")
+    __slots__ = ("inlined", "joined", "level", "mapper", "node", "outputs", "reads", "steps", "writes")
 
     def __init__(self, mapper: Mapper, node: Node) -> None:
         self.mapper = mapper
@@ -78,6 +78,8 @@ class Builder:
         self.writes: list[Port] = []
         #: One number: how many nodes of called subgraphs were mapped for this one, in ways that failed too.
         self.inlined = [0]
+        #: Each tensor that this node has joined along the first axis so far, by id, with its parts.
+        self.joined: dict[int, tuple[Tensor, Sequence[Tensor]]] = {}
 
     @property
     def output(self) -> Tensor:
@@ -97,19 +99,15 @@ class Builder:
         """Emit an operation with one output, and return that output. See `ops`."""
         return self.emit(code, inputs, () if like is None else (like,))[0]
 
-    def ops(
-        self, code: int | Extension, *inputs: Any, like: Sequence[Tensor] = (), shared: bool = False
-    ) -> list[Tensor]:
+    def ops(self, code: int | Extension, *inputs: Any, like: Sequence[Tensor] = ()) -> list[Tensor]:
         """Emit an operation and return its outputs, whose shapes are inferred.
 
         An input is a `Tensor`, a Python number for a scalar, a list or tuple for an int32 tensor, an array,
         or an exact `Operand`. Outputs take their type and quantisation from `like`, where given.
         """
-        return self.emit(code, inputs, like, shared)
+        return self.emit(code, inputs, like)
 
-    def emit(
-        self, code: int | Extension, inputs: Sequence[Any], like: Sequence[Tensor] = (), shared: bool = False
-    ) -> list[Tensor]:
+    def emit(self, code: int | Extension, inputs: Sequence[Any], like: Sequence[Tensor] = ()) -> list[Tensor]:
         """As `ops`, with the inputs in one sequence."""
         mapper = self.mapper
         known, table = mapper.operands, mapper.target.table
@@ -152,7 +150,7 @@ class Builder:
             known[id(tensor)] = result
             tensors.append(tensor)
         mapper.met += tensors
-        self.steps.append(Step(code, operands, results, shared))
+        self.steps.append(Step(code, operands, results))
         return tensors
 
     def named(self, code: int | Extension, like: Sequence[Tensor] = (), /, **inputs: Any) -> list[Tensor]:
@@ -283,11 +281,10 @@ class Builder:
         return ask is None or ask(spec)
 
     def _with_dimensions(self, x: Tensor, dimensions: Shape) -> Tensor:
-        return self.first(
-            lambda: self.op(Op.RESHAPE, x, dimensions),
-            lambda: self._by_unit_axes(x, dimensions),
-            lambda: self._converted(x, x._replace(shape=dimensions)),
-        )
+        ways = [lambda: self.op(Op.RESHAPE, x, dimensions), lambda: self._by_unit_axes(x, dimensions)]
+        if x.dtype != "int16":  # which is better reshaped as the float32 that its neighbours have
+            ways.append(lambda: self._converted(x, x._replace(shape=dimensions)))
+        return self.first(*ways)
 
     def _by_unit_axes(self, x: Tensor, dimensions: Shape) -> Tensor:
         """Drop and insert axes of size 1. EXPAND_DIMS takes int32 on more devices than RESHAPE does."""

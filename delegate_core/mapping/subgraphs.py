@@ -120,7 +120,7 @@ def _rewritten(b: Builder, subgraph: Subgraph, match: Match, value: Callable[[in
 
 def _nested(b: Builder, mapper: Mapper, node: Node) -> Builder:
     inner = Builder(mapper, node)
-    inner.inlined = b.inlined
+    inner.inlined, inner.joined = b.inlined, b.joined
     return inner
 
 

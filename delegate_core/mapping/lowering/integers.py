@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnapi_py.codes import Activation, Op
+from nnapi_py.codes import MAX_COPIED_VALUE_SIZE, Activation, Op
 from nnapi_py.spec import Array, Shape
 
 from ...graph.model import Tensor
@@ -31,6 +32,17 @@ _IN_NUMPY: dict[Op, np.ufunc] = {
 _NEUTRAL = {Op.ADD: (0, 0), Op.SUB: (0, 0), Op.MUL: (1, 1), Op.DIV: (1, 1)}
 
 
+def _constant(b: Builder, value: Array | int) -> Tensor:
+    data = np.asarray(value).astype(np.int32)
+    return b.constant(data) if data.nbytes <= MAX_COPIED_VALUE_SIZE else _table(data.tobytes(), data.shape)
+
+
+@lru_cache(maxsize=16)
+def _table(data: bytes, shape: Shape) -> Tensor:
+    """Each layer of a model asks for the same tables. As one tensor they are sent, and worked on, once."""
+    return Tensor("int32", shape, data=np.frombuffer(data, np.int32).reshape(shape))
+
+
 class Integers:
     """An int32 tensor in a formula. Each result knows its bounds, and operations that they make idle go."""
 
@@ -39,7 +51,7 @@ class Integers:
 
     def __init__(self, b: Builder, value: Tensor | Array | int) -> None:
         self.b = b
-        self.tensor = value if isinstance(value, Tensor) else b.constant(np.asarray(value).astype(np.int32))
+        self.tensor = value if isinstance(value, Tensor) else _constant(b, value)
         b.operand(self.tensor)  # refuses what int32 can't hold
         low, high = bounds_of(self.tensor)
         self.bounds = max(low, INT32[0]), min(high, INT32[1])

@@ -19,7 +19,7 @@ from ..refusal import Kind, Unsupported
 from .axes import around, transpose
 from .broadcast import binary, broadcast_to, limits_like, zeros
 from .lookup import MAX_GENERATED, rearranged, require_small, take_along_axes
-from .quantization import requantize
+from .quantization import alike, requantize
 
 T = TypeVar("T")
 
@@ -54,6 +54,8 @@ def sliced(b: Builder, x: Tensor, slices: Sequence[slice]) -> Tensor:
     """`x[slices]`, with a slice for each axis."""
     ranges = [range(size)[part] for size, part in zip(x.shape, slices)]
     changes = [None if part == range(size) else part for size, part in zip(x.shape, ranges)]
+    if id(x) in b.joined and (parts := _parts_within(b, b.joined[id(x)][1], changes)):
+        return concatenate(b, parts, 0)
 
     def apply(x: Tensor, changes: Sequence[range | None]) -> Tensor:
         parts = [range(size) if part is None else part for size, part in zip(x.shape, changes)]
@@ -67,6 +69,27 @@ def sliced(b: Builder, x: Tensor, slices: Sequence[slice]) -> Tensor:
         return b.first(*ways, lambda: take_along_axes(b, x, changes), lambda: _split_off(b, x, changes))
 
     return rearranged(b, x, lambda x: by_axes(b, x, changes, None, apply), lambda array: array[(*slices,)])
+
+
+def _parts_within(b: Builder, parts: Sequence[Tensor], ranges: Sequence[range | None]) -> list[Tensor]:
+    """The parts of a concatenation that a slice of its first axis keeps, or none if it cuts a computed one.
+
+    An unrolled loop slices and joins its list of results in each round. This way the list is joined once.
+    """
+    kept, *others = ranges
+    if not kept or kept.step != 1 or any(each is not None for each in others):
+        return []
+    found, offset = [], 0
+    for x in parts:
+        start, stop = max(kept.start - offset, 0), min(kept.stop - offset, x.shape[0])
+        offset += x.shape[0]
+        if stop - start == x.shape[0]:
+            found.append(x)
+        elif start < stop:
+            if x.data is None:
+                return []
+            found.append(b.constant(x.data[start:stop], x.scale, x.zero_point))
+    return found
 
 
 def _split_off(b: Builder, x: Tensor, ranges: Sequence[range | None]) -> Tensor:
@@ -123,11 +146,17 @@ def concatenate(b: Builder, xs: Sequence[Tensor], axis: int, like: Tensor | None
             ways += [lambda: _overlaid(b, views, along), lambda: _packed(b, views, along)]
         return b.reshape(b.first(*ways), shape)
 
-    if like is None or not like.quantized:
+    if like is not None and like.quantized and not all(alike(b, x, like) for x in xs):
+        return b.first(
+            lambda: join(*xs, like=like),
+            lambda: carried(b, join, *(requantize(b, x, like, nearest=True) for x in xs)),
+        )
+    if axis:
         return carried(b, join, *xs)
-    return b.first(
-        lambda: join(*xs, like=like), lambda: join(*(requantize(b, x, like, nearest=True) for x in xs))
-    )
+    parts = [part for x in xs for part in b.joined.get(id(x), (x, [x]))[1]]
+    result = b.first(lambda: carried(b, join, *parts), lambda: carried(b, join, *xs))
+    b.joined[id(result)] = result, parts
+    return result
 
 
 def _packed(b: Builder, xs: Sequence[Tensor], axis: int) -> Tensor:

@@ -13,7 +13,7 @@ from nnapi_py.spec import Shape
 from ...graph.model import Tensor
 from ..builder import Builder
 from ..operands import MAX_RANK
-from .axes import around
+from .axes import around, merged, runs
 from .lookup import require_small
 from .moves import part, permute
 from .quantization import number_like
@@ -43,6 +43,24 @@ def _gathered(b: Builder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Shape
     return permute(b, x, others + chosen), (x.size // count, count, 1)
 
 
+def _within_rank(b: Builder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Sequence[int]]:
+    """`x` with at most four axes, and those of them to reduce. Elements move only if merging won't do."""
+    if x.rank <= MAX_RANK:
+        return x, axes
+    leading = x.rank - MAX_RANK + 1
+    labels = [axis in axes for axis in range(x.rank)]
+    groups = [list(range(leading)), *([axis] for axis in range(leading, x.rank))]  # as the operand has them
+    if len(runs(x.shape[:leading], labels)) > 1:
+        groups = runs(x.shape, labels)
+    if len(groups) > MAX_RANK:
+        x, sizes = _gathered(b, x, axes)
+        return b.reshape(x, sizes), [1]
+    chosen = [
+        i for i, group in enumerate(groups) if any(labels[axis] and x.shape[axis] > 1 for axis in group)
+    ]
+    return b.reshape(x, merged(x.shape, groups)), chosen
+
+
 def _as_image(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
     """`x` with the reduced elements along the height and width of an image."""
     if x.rank == 4 and list(axes) == [1, 2]:
@@ -51,14 +69,20 @@ def _as_image(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
     return b.reshape(x, (outer, count, 1, inner))
 
 
+def _as_rows(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """`x` with the reduced elements along the rows of a matrix."""
+    x, (outer, count, inner) = _gathered(b, x, axes)
+    if inner > 1:
+        x = permute(b, b.reshape(x, (outer, count, inner)), (0, 2, 1))
+    return b.reshape(x, (outer * inner, count))
+
+
 def reduced(b: Builder, code: Op, x: Tensor, axes: Sequence[int]) -> Tensor:
     """By one of NNAPI's own reductions."""
     if x.size == b.output.size:
         return b.reshape(x, b.output.shape)
     keep = b.output.rank == x.rank
-    if x.rank > MAX_RANK:
-        x, sizes = _gathered(b, x, axes)
-        x, axes = b.reshape(x, sizes), [1]
+    x, axes = _within_rank(b, x, axes)
     return b.reshape(b.op(code, x, axes, int(keep) if code == Op.MEAN else keep), b.output.shape)
 
 
@@ -70,29 +94,39 @@ def pooled(b: Builder, code: Op, x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def convolved(b: Builder, x: Tensor, axes: Sequence[int], factor: float) -> Tensor:
-    """A quantised sum times `factor`, rounded once and without floats: a convolution with equal weights."""
-    image = _as_image(b, x, axes)
-    _, height, width, depth = image.shape
-    require_small(height * width, "terms in one sum", _MAX_TERMS)
-    require_small(height * width * depth, "weights")
+    """A quantised sum times `factor`, rounded once and without floats: a product with equal weights."""
+    require_small(count_of(x, axes), "terms in one sum", _MAX_TERMS)
     weight = number_like(b, factor, x, _WEIGHT)
-    weights = with_data(weight, np.full((1, height, width, depth), b.value(weight, "the weight")))
-    return product(b, Op.DEPTHWISE_CONV_2D, image, weights, None, (Padding.VALID, 1, 1, 1, Activation.NONE))
+
+    def weights(*shape: int) -> Tensor:
+        require_small(math.prod(shape), "weights")
+        return with_data(weight, np.full(shape, b.value(weight, "the weight")))
+
+    def by_window() -> Tensor:
+        image, rest = _as_image(b, x, axes), (Padding.VALID, 1, 1, 1, Activation.NONE)
+        return product(b, Op.DEPTHWISE_CONV_2D, image, weights(1, *image.shape[1:]), None, rest)
+
+    def by_layer() -> Tensor:
+        rows = _as_rows(b, x, axes)
+        return product(b, Op.FULLY_CONNECTED, rows, weights(1, rows.shape[1]), None, (Activation.NONE,))
+
+    def by_pixel() -> Tensor:
+        rest = Padding.VALID, 1, 1, Activation.NONE
+        return product(b, Op.CONV_2D, x, weights(1, 1, 1, x.shape[-1]), None, rest)
+
+    if x.rank - 1 not in axes or count_of(x, axes) != x.shape[-1]:
+        return b.first(by_window, by_layer)
+    return b.first(by_pixel, by_layer, by_window) if x.rank == 4 else b.first(by_layer, by_window)
 
 
 def by_rows(b: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
-    """A float sum of rows, with the reduced axes moved to the end."""
-    x, (outer, count, inner) = _gathered(b, x, axes)
-    if inner > 1:
-        x = permute(b, b.reshape(x, (outer, count, inner)), (0, 2, 1))
-    return b.reshape(row_sums(b, b.reshape(x, (outer * inner, count))), b.output.shape)
+    """A float sum, by the one operation of the first feature level that keeps an infinity."""
+    return b.reshape(row_sums(b, _as_rows(b, x, axes)), b.output.shape)
 
 
 def halved(b: Builder, joined: Callable[[Tensor, Tensor], Tensor], x: Tensor, axes: Sequence[int]) -> Tensor:
     """By joining the two halves of an axis, again and again."""
-    if x.rank > MAX_RANK:
-        x, sizes = _gathered(b, x, axes)
-        x, axes = b.reshape(x, sizes), [1]
+    x, axes = _within_rank(b, x, axes)
     for axis in axes:
         left_over = []
         while x.shape[axis] > 1:

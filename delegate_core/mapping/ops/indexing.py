@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from nnapi_py.codes import Op
 
 from ...graph.model import Tensor
 from ..builder import Builder
-from ..carriers import bounded
+from ..carriers import bounded, carried
 from ..lowering import moves
 from ..lowering.axes import around, axis_of, integer, require_rank
 from ..lowering.integers import Integers, numbered
@@ -32,7 +33,12 @@ def gather(b: Builder, x: Tensor, indexes: Tensor, *, axis: int, batch_dims: int
     if not 0 <= batch_axes <= axis or x.shape[:batch_axes] != indexes.shape[:batch_axes]:
         raise Unsupported(Kind.UNSUPPORTED_OPERAND_VALUE, f"batch_dims={batch_dims} does not fit the shapes")
     require_within(indexes, x.shape[axis])
-    return _take_in_batches(b, x, indexes, axis, batch_axes)
+    return _masks_once(b, lambda x: _take_in_batches(b, x, indexes, axis, batch_axes), x)
+
+
+def _masks_once(b: Builder, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`function(x)`, where a mask changes type once for all of its moves, and not for each."""
+    return carried(b, function, x) if x.dtype == "bool" else function(x)
 
 
 def _take_in_batches(b: Builder, x: Tensor, indexes: Tensor, axis: int, batch_axes: int) -> Tensor:
@@ -80,8 +86,12 @@ def gather_nd(b: Builder, x: Tensor, indexes: Tensor) -> Tensor:
         columns = moves.split(b, indexes, last, [1] * len(sizes))
         first, *others = (Integers(b, each).checked(*rest) for each, *rest in zip(columns, sizes, strides))
         indexes = sum(others, first).tensor
-    rows = _take_any_way(b, b.reshape(x, around(x.shape, 0, len(sizes))[1:]), indexes, 0)
-    return b.reshape(rows, b.output.shape)
+
+    def rows(x: Tensor) -> Tensor:
+        table = b.reshape(x, around(x.shape, 0, len(sizes))[1:])
+        return b.reshape(_take_any_way(b, table, indexes, 0), b.output.shape)
+
+    return _masks_once(b, rows, x)
 
 
 @mappings.maps("HASHTABLE_LOOKUP", integers=True)
