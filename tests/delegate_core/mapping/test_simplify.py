@@ -120,7 +120,7 @@ def models(draw):
     values = [b.input(draw(shapes))]
     for _ in range(draw(st.integers(2, 10))):
         x = values[-draw(st.integers(1, min(len(values), 3)))]
-        shape, kind = b.tensors[x].shape, draw(st.integers(0, 6))
+        shape, kind = b.tensors[x].shape, draw(st.integers(0, 9))
         if kind == 0:
             values.append(reshape(b, x, *draw(shapes)))
         elif kind == 1:
@@ -133,6 +133,21 @@ def models(draw):
             values.append(b.op("MUL", x, np.float32(range(draw(st.sampled_from([1, shape[-1]])))) - 1))
         elif kind == 5 and len(shape) > 1:
             values.append(dense(b, x, shape[-1]))
+        elif kind == 6:
+            axes = [draw(st.integers(-len(shape), len(shape) - 1))]
+            kept = tuple(1 if axis == axes[0] % len(shape) else size for axis, size in enumerate(shape))
+            values.append(b.op("SUB", x, b.op("MEAN", x, axes, keep_dims=True, shape=kept)))
+        elif kind == 7:
+            axis = int(np.argmax(shape))
+            sizes = [
+                [cut if i == axis else size for i, size in enumerate(shape)] for cut in (1, shape[axis] - 1)
+            ]
+            starts = [[int(i == axis) * start for i in range(len(shape))] for start in (0, 1)]
+            parts = [b.op("SLICE", x, start, size, shape=tuple(size)) for start, size in zip(starts, sizes)]
+            values.append(b.op("CONCATENATION", *parts[::-1], axis=axis, shape=shape))
+        elif kind == 8 and len(shape) > 1:
+            square = b.op("BATCH_MATMUL", x, x, adj_y=True, shape=(*shape[:-1], shape[-2]))
+            values.append(b.op("BATCH_MATMUL", b.op("SOFTMAX", square), x, shape=shape))
         else:
             stored = b.op("QUANTIZE", x, dtype="int8", scale=draw(st.sampled_from([0.5, 0.25])))
             values.append(b.op("DEQUANTIZE", stored, dtype="float32"))
@@ -154,7 +169,10 @@ def test_each_pass_keeps_the_results_on_any_device(rule):
                 return session.run(x.reshape(session.inputs[0].shape)), operations
 
     @settings(max_examples=25 if rule else 100, derandomize=True, deadline=None, database=None)
-    @given(models(), st.lists(st.sampled_from(["RESHAPE", "TRANSPOSE", "RELU", "NEG"]), max_size=1))
+    @given(
+        models(),
+        st.lists(st.sampled_from(["RESHAPE", "TRANSPOSE", "RELU", "SLICE", "BATCH_MATMUL"]), max_size=1),
+    )
     def holds(model, excluded):
         with stub_driver.use_profile(Profile(devices=[Device(excluded_operations=excluded)])):
             plain, before = outcome(
