@@ -1,4 +1,4 @@
-"""How much of each corpus model is delegated, beside TFLite's C++ NNAPI delegate.
+"""How much of each corpus model is delegated, beside TFLite's C++ NNAPI delegate and on drivers that refuse.
 
 python -m benchmarks.coverage [FOLDER] [--driver PATH --device NAME]
 """
@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import stub_driver
 from delegate_core import Mappings, NnapiDelegate, NothingDelegatedWarning
 from delegate_core.agreement import cpu_outputs, model_agreement, random_inputs, run_interpreter
 from delegate_core.graph import read
@@ -21,6 +22,13 @@ from delegate_core.runtimes import make_interpreter
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "models"
 #: Each feature level, by the number that the C++ delegate's figures give it.
 LEVELS = {"27": 1, "28": 2, "29": 3, "30": 4, "1000008": 8}
+#: Stub profiles, each with the folder beside the corpus and the files in it that it is measured on.
+DRIVERS = (
+    ("default", "modern", ["*"]),
+    ("armnn", "modern", ["*"]),
+    ("armnn", "models", ["*"]),
+    ("int8-only", "modern", ["*_int8", "*_w4a8"]),
+)
 
 
 class Share(NamedTuple):
@@ -31,6 +39,9 @@ class Share(NamedTuple):
     whole: bool
     reasons: tuple[str, ...] = ()
     agrees: bool = True
+    #: Every node of the primary subgraph that is left, and every operation that reaches the driver.
+    left: int = 0
+    operations: int = 0
 
 
 def recorded_shares(folder: Path) -> dict[int, dict[str, Share]]:
@@ -60,7 +71,9 @@ def measure(model: Path, levels: Iterable[int], **options: Any) -> dict[int, Sha
             partitions=len(main.partitions),
             whole=not main.refused,
             reasons=tuple(main.reasons()),
-            agrees=all(verdict.agrees for verdict in model_agreement(graph, actual, expected)),
+            agrees=not any(verdict.differs for verdict in model_agreement(graph, actual, expected)),
+            left=len(main.refused),
+            operations=sum(len(node.operations) for each in delegate.report.subgraphs for node in each.nodes),
         )
     return shares
 
@@ -115,6 +128,36 @@ def report(folder: Path, **options: Any) -> str:
     )
 
 
+def by_driver(folder: Path) -> str:
+    """How whole the models stay on stub profiles that refuse things, as Markdown."""
+    rows, findings = [], []
+    for profile, name, patterns in DRIVERS:
+        found = (path for pattern in patterns for path in folder.with_name(name).glob(f"{pattern}.tflite"))
+        with stub_driver.use_profile(profile):
+            shares = {path: measure(path, [8], driver="stub")[8] for path in sorted(found) if _runs(path)}
+        sums = (
+            sum(getattr(share, field) for share in shares.values())
+            for field in ("whole", "left", "partitions", "operations")
+        )
+        rows.append((profile, f"{len(shares)} of `{name}`", *sums))
+        findings += [
+            f"- {profile}, {path.name}: the outputs DIFFER."
+            for path, share in shares.items()
+            if not share.agrees
+        ]
+    header = "Profile", "Models", "Whole", "Nodes left", "Partitions", "Operations"
+    return "\n".join([_table(header, rows), *(findings or ["Every model agrees with the CPU."])])
+
+
+def _runs(model: Path) -> bool:
+    """Whether TFLite has a kernel for each of a model's ops."""
+    try:
+        make_interpreter(model, kernels="xnnpack").allocate_tensors()
+    except (RuntimeError, ValueError):
+        return False
+    return True
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=CORPUS, help="the models and the C++ figures")
@@ -125,6 +168,8 @@ def main() -> None:
         parser.error(f"{arguments.folder} has no cpp-delegate-coverage.tsv")
     warnings.simplefilter("ignore", NothingDelegatedWarning)
     print(report(arguments.folder, driver=arguments.driver, accelerator_name=arguments.device))
+    if arguments.driver == "stub":
+        print(f"\n{by_driver(arguments.folder)}")
 
 
 if __name__ == "__main__":

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import enum
 import functools
 import importlib
 import inspect
+import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 #: Each public module, with the page that shows it in use.
@@ -69,10 +72,38 @@ def section(name: str, guide: str, listed: list[Any]) -> Iterator[str]:
     yield f"\nConstants, and names from above: {', '.join(others)}.\n" if others else ""
 
 
+def imported_by_guides() -> dict[str, set[str]]:
+    """The names that the manual's Python blocks and the examples import, by module."""
+    root = Path(__file__).parents[1]
+    pages = [
+        path.read_text() for path in (root / "README.md", *root.glob("docs/**/*.md")) if path.name != "api.md"
+    ]
+    blocks = [block for text in pages for block in re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)]
+    found: dict[str, set[str]] = {}
+    for source in [*blocks, *(path.read_text() for path in root.glob("examples/*.py"))]:
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.ImportFrom) and node.module and node.module.partition(".")[0] in MODULES:
+                found.setdefault(node.module, set()).update(alias.name for alias in node.names)
+    return found
+
+
+def other_names(listed: list[Any]) -> Iterator[str]:
+    yield "## Other names that the guides import\n\n| Name | Meaning |\n| --- | --- |"
+    for module, names in sorted(imported_by_guides().items()):
+        for name in sorted(names) if module not in MODULES else ():
+            value = getattr(importlib.import_module(module), name)
+            if not (inspect.isclass(value) or inspect.isfunction(value)):
+                yield f"| `{module}.{name}` | A constant |"
+            elif value in listed:
+                yield f"| `{module}.{name}` | As above |"
+            else:
+                yield row(f"{module}.{name}", value)
+
+
 def page() -> str:
     listed: list[Any] = []
     lines = [line for name, guide in MODULES.items() for line in section(name, guide, listed)]
-    return "\n".join([INTRODUCTION, *lines])
+    return "\n".join([INTRODUCTION, *lines, *other_names(listed), ""])
 
 
 if __name__ == "__main__":
