@@ -14,6 +14,7 @@ from nnapi_py.spec import ModelSpec
 
 from ..framework import SerializationError
 from ..mapping.refusal import Kind, Refusal
+from ..mapping.shared_pool import SharedPool
 from ..mapping.target import operation_keys
 from .driver import Driver
 
@@ -49,6 +50,9 @@ class Compiler:
     def __init__(self, driver: Driver, weights: Callable[[], Sequence[Memory]] = tuple) -> None:
         self.driver, self._weights = driver, weights
         self._memories: Sequence[Memory] | None = None
+        runtime = driver.runtime
+        #: Where large constants that mappings make go, if the driver can map this process's memory.
+        self.pool = SharedPool() if runtime and runtime.backend == "nnapi" and not runtime.remote else None
         self._held: weakref.WeakKeyDictionary[ModelSpec, _Held] = weakref.WeakKeyDictionary()
         #: What the driver has said of single operations, by `operation_key`. Until it refuses one, both are
         #: empty, since a driver that takes everything should cost no time here.
@@ -132,13 +136,18 @@ class Compiler:
     def close(self) -> None:
         """Let go of everything, the model's file included."""
         self._held.clear()
+        if self.pool:
+            self.pool.close()
         self._memories, self._weights = None, tuple
 
     def _model(self, spec: ModelSpec) -> Model:
         held = self._held.setdefault(spec, _Held())
         if self._memories is None:
             self._memories = self._weights()
-        held.model = held.model or self.driver.running().model(spec, self._memories)
+        if held.model is None:
+            runtime = self.driver.running()
+            pooled = self.pool.memories(runtime) if self.pool else ()
+            held.model = runtime.model(spec, [*self._memories, *pooled])
         return held.model
 
     def _supported(self, spec: ModelSpec) -> bytes:

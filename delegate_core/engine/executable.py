@@ -22,6 +22,7 @@ from ..graph.codes import NUMPY_TYPES
 from ..mapping.fragment import Slot
 from ..mapping.refusal import Kind, Refusal
 from ..rewrites import resolve
+from ..rewrites.weights import as_stated
 from ..runtimes import MissingRuntimeError
 from .arena import Arena
 from .cpu_step import CpuStep
@@ -221,7 +222,7 @@ class Executable:
         reshaped = partial(Executable._state_reshaped, weakref.proxy(self))
         try:
             return CpuStep(
-                subgraph,
+                as_stated(subgraph, planner.stated[plan.index], nodes),
                 planner.callable,
                 nodes,
                 wanted & arrays.keys(),

@@ -68,23 +68,15 @@ class Kernel(SimpleDelegateKernel):
         """The plan for the present shapes. The outputs get theirs from it."""
         self._epoch = -1
         plan = self._executable.plan(self._region, lambda index: context.tensor(index).shape)
-        for index in self._written(plan):
+        for index in plan.values_written(self.partition.outputs):
             if not (tensor := plan.subgraph.tensors[index]).dynamic:
                 context.tensor(index).resize(tensor.shape)
         return plan
 
-    def _written(self, plan: SubgraphPlan) -> list[int]:
-        """The outputs that need a value. A node that reads a folded one has its own copy."""
-        tensors, exposed = plan.subgraph.tensors, plan.subgraph.outputs
-        valued = (i for i in self.partition.outputs if tensors[i].dtype != "resource")
-        return [i for i in valued if tensors[i].data is None or i in exposed]
-
     def _bind(self, context: Context, plan: SubgraphPlan) -> None:
         executable, tensors = self._executable, plan.subgraph.tensors
-        read = (
-            i for i in self.partition.inputs if tensors[i].data is None and tensors[i].dtype != "resource"
-        )
-        inputs, outputs = [*map(context.tensor, read)], [*map(context.tensor, self._written(plan))]
+        inputs = [*map(context.tensor, plan.values_read(self.partition.inputs))]
+        outputs = [*map(context.tensor, plan.values_written(self.partition.outputs))]
         static = [live for live in outputs if not tensors[live.index].dynamic]
         given: dict[Slot, Array] = {
             live.index: bound_array(buffer_of(live.memory), live)

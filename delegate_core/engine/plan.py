@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -75,6 +75,17 @@ class SubgraphPlan:
                 stages[stage].append(index)
                 ready.update(dict.fromkeys(node.outputs, stage))
         return stages
+
+    def values_read(self, inputs: Iterable[int]) -> list[int]:
+        """Those of a partition's inputs whose values it must be given at run time."""
+        tensors = self.subgraph.tensors
+        return [i for i in inputs if tensors[i].data is None and tensors[i].dtype != "resource"]
+
+    def values_written(self, outputs: Iterable[int]) -> list[int]:
+        """Those of a partition's outputs that need a value. A node that reads a folded one has a copy."""
+        tensors, exposed = self.subgraph.tensors, self.subgraph.outputs
+        valued = (i for i in outputs if tensors[i].dtype != "resource")
+        return [i for i in valued if tensors[i].data is None or i in exposed]
 
     def first_refusal(self) -> str:
         """Says which node is the first to stay on the CPU at these shapes, and why."""

@@ -18,6 +18,7 @@ from ..mapping.refusal import Kind, Refusal
 from ..mapping.registry import Mappings
 from ..mapping.target import Target
 from ..rewrites import resolve
+from ..rewrites.weights import WEIGHT_READERS
 from .calls import callees, unsettled_inputs, with_dynamic_inputs
 from .compiler import Compiler
 from .grouping import Grouping, within_partition, within_subgraph
@@ -56,7 +57,12 @@ class Planner:
         self.compiler, self.mappings, self.subgraphs = compiler, mappings, subgraphs
         driver = self._driver = compiler.driver
         ask = compiler.takes if driver.answers else None
-        self._target = driver.target._replace(refused=compiler.refused, ask=ask, derived=Derived())
+        self._target = driver.target._replace(
+            refused=compiler.refused, ask=ask, derived=Derived(compiler.pool)
+        )
+        # A user's mapping is given the result of a DEQUANTIZE node as float32, however large.
+        users_own = () if driver.options.mappings is None else mappings.without(Mappings())
+        self._weight_readers = WEIGHT_READERS.difference(users_own)
         #: The subgraphs that a node may include in itself, which takes knowing their ends.
         self.callable = () if signatures is None else subgraphs
         self._called = set(callees(node for s in subgraphs for node in s.nodes)) if subgraphs[1:] else set()
@@ -112,7 +118,8 @@ class Planner:
         compile: bool,
     ) -> SubgraphPlan:
         """Work out shapes and constants, lower the nodes, and negotiate with the driver until it compiles."""
-        resolved = resolve(subgraph, shapes, origins, self.callable, self.mappings.shape_rules)
+        rules = self.mappings.shape_rules
+        resolved = resolve(subgraph, shapes, origins, self.callable, rules, self._weight_readers)
 
         def negotiate(target: Target) -> Negotiation:
             mapper = Mapper(

@@ -91,7 +91,7 @@ class Workspace:
         if tensor.data is not None and tensor.data.shape == array.shape:
             array[...] = tensor.data
         elif tensor.variable:
-            array[...] = _cleared(tensor)
+            array[...] = cleared_value(tensor)
         return array
 
     def clear_state(self) -> None:
@@ -99,7 +99,7 @@ class Workspace:
         for i in self._own:
             tensor = self._subgraph.tensors[i]
             if tensor.variable or i in self.loops:
-                self.array(i)[...] = _cleared(tensor) if tensor.variable else tensor.zero_point
+                self.array(i)[...] = cleared_value(tensor) if tensor.variable else tensor.zero_point
 
     def release(self) -> None:
         """Let go of what computes. It is made again if it is needed."""
@@ -151,6 +151,6 @@ class Workspace:
         return invoke
 
 
-def _cleared(variable: Tensor) -> int:
+def cleared_value(variable: Tensor) -> int:
     """What TFLite fills a variable tensor with."""
     return variable.zero_point if variable.dtype == "int8" else 0

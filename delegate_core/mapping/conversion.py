@@ -71,7 +71,7 @@ def _rounded(destination: Array, to: Encoding, values: Array, source: Encoding) 
     if source[1:] != (1, 0):
         values = (values.astype(np.float32) - source.zero_point) * np.float32(source.scale)
     if to.dtype.kind in "iu" and (values.dtype.kind != "b" or to[1:] != (1, 0)):
-        steps, limits = values / np.float64(to.scale), np.iinfo(to.dtype)
+        steps, limits = np.divide(values, to.scale, dtype=np.float64), np.iinfo(to.dtype)
         steps = np.trunc(steps + np.copysign(0.5, steps)) + to.zero_point
         values = np.clip(np.nan_to_num(steps, nan=to.zero_point), limits.min, limits.max)
     np.copyto(destination, values, casting="unsafe")

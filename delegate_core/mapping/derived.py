@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..graph.model import Tensor
+from .shared_pool import SharedPool
 
 T = TypeVar("T")
 
@@ -16,7 +17,8 @@ T = TypeVar("T")
 class Derived:
     """An entry lasts as long as the weights that it was made from."""
 
-    def __init__(self) -> None:
+    def __init__(self, pool: SharedPool | None = None) -> None:
+        self._pool = pool
         self._made: dict[Hashable, Any] = {}
 
     def get(self, weights: Tensor, key: Hashable, make: Callable[[], T]) -> T:
@@ -27,7 +29,8 @@ class Derived:
         place = data.ctypes.data, data.shape, data.strides
         key = key, place, _hashable(weights._replace(data=None, name="", signature=None))
         if key not in self._made:
-            self._made[key] = make()
+            made: Any = make()
+            self._made[key] = self._pool.placed(made) if self._pool and isinstance(made, np.ndarray) else made
             while isinstance(data.base, np.ndarray):
                 data = data.base
             weakref.finalize(data, _forget, weakref.ref(self), key).atexit = False
