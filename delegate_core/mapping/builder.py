@@ -281,10 +281,11 @@ class Builder:
         return ask is None or ask(spec)
 
     def _with_dimensions(self, x: Tensor, dimensions: Shape) -> Tensor:
-        ways = [lambda: self.op(Op.RESHAPE, x, dimensions), lambda: self._by_unit_axes(x, dimensions)]
-        if x.dtype != "int16":  # which is better reshaped as the float32 that its neighbours have
-            ways.append(lambda: self._converted(x, x._replace(shape=dimensions)))
-        return self.first(*ways)
+        return self.first(
+            lambda: self.op(Op.RESHAPE, x, dimensions),
+            lambda: self._by_unit_axes(x, dimensions),
+            lambda: self._converted(x, x._replace(shape=dimensions)),
+        )
 
     def _by_unit_axes(self, x: Tensor, dimensions: Shape) -> Tensor:
         """Drop and insert axes of size 1. EXPAND_DIMS takes int32 on more devices than RESHAPE does."""

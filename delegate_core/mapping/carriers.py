@@ -1,4 +1,4 @@
-"""Moves bool, int16 and int32 elements through operations that don't take those types, and keeps each value.
+"""Moves bool and int32 elements through operations that don't take those types, and keeps each value.
 
 A mask is a bool tensor. Only SELECT turns one back into numbers, so on a device without SELECT every mapping
 computes its masks as the int32 numbers 0 and 1, and the conversions between neighbours cancel.
@@ -105,9 +105,7 @@ def carried(b: Builder, move: Move, *xs: Tensor) -> Tensor:
             lambda: as_mask(b, carried(b, move, *(as_numbers(b, x) for x in xs))),
         )
     if holds_positions(b, *xs):
-        return b.first(lambda: _converted(b, move, xs, "int32"), lambda: move(*xs))
-    if xs[0].dtype == "int16" and not b.mapper.target.relaxed:  # neighbours compute it in float32 too
-        return b.first(lambda: move(*xs), lambda: _converted(b, move, xs, "float32"))
+        return b.first(lambda: _as_integers(b, move, xs), lambda: move(*xs))
     if xs[0].dtype not in WIDE_INTEGERS:
         return move(*xs)
     for x in xs:
@@ -139,8 +137,8 @@ def in_one_piece(b: Builder, function: Move, *xs: Tensor) -> Tensor:
     return bounded(b, result, bounds)
 
 
-def _converted(b: Builder, move: Move, xs: tuple[Tensor, ...], dtype: str) -> Tensor:
-    return b.converted(carried(b, move, *(b.converted(x, Tensor(dtype, (1,))) for x in xs)), xs[0])
+def _as_integers(b: Builder, move: Move, xs: tuple[Tensor, ...]) -> Tensor:
+    return b.converted(carried(b, move, *(b.converted(x, Tensor("int32", (1,))) for x in xs)), xs[0])
 
 
 def _each(b: Builder, code: Op, x: Tensor, *rest: object, like: Tensor | None = None) -> Tensor:

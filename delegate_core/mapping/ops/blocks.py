@@ -12,6 +12,7 @@ from ..carriers import carried
 from ..lowering import moves
 from ..lowering.axes import integers, pairs, require_rank
 from ..lowering.broadcast import zeros
+from ..lowering.in_float import picks_elements
 from ..refusal import Kind, Unsupported
 from ..registry import Mappings
 
@@ -19,6 +20,7 @@ mappings = Mappings(builtin=False)
 
 
 @mappings.maps("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", version=2, integers=True)
+@picks_elements
 def between_space_and_depth(b: Builder, x: Tensor, *, block_size: int) -> Tensor:
     require_rank(x, 4)
 
@@ -37,6 +39,7 @@ def between_space_and_depth(b: Builder, x: Tensor, *, block_size: int) -> Tensor
 
 
 @mappings.maps("SPACE_TO_BATCH_ND", version=4, integers=True)
+@picks_elements
 def space_to_batch(b: Builder, x: Tensor, block_shape: Tensor, paddings: Tensor) -> Tensor:
     x, block, amounts = _as_image(b, x, block_shape, paddings)
 
@@ -55,6 +58,7 @@ def space_to_batch(b: Builder, x: Tensor, block_shape: Tensor, paddings: Tensor)
 
 
 @mappings.maps("BATCH_TO_SPACE_ND", version=4, integers=True)
+@picks_elements
 def batch_to_space(b: Builder, x: Tensor, block_shape: Tensor, crops: Tensor) -> Tensor:
     x, block, amounts = _as_image(b, x, block_shape, crops)
 

@@ -29,7 +29,7 @@ def to_quantized(b: Builder, x: Tensor) -> Tensor:
     return requantize(b, x, b.output)
 
 
-@mappings.maps("DEQUANTIZE", version=5)
+@mappings.maps("DEQUANTIZE", version=7)
 def to_float(b: Builder, x: Tensor) -> Tensor:
     return dequantize(b, x)
 

@@ -14,6 +14,7 @@ from ..builder import Builder
 from ..carriers import bounded, carried
 from ..lowering import moves
 from ..lowering.axes import around, axis_of, integer, require_rank
+from ..lowering.in_float import picks_elements
 from ..lowering.integers import Integers, numbered
 from ..lowering.lookup import require_small, require_within, take
 from ..lowering.masks import choose
@@ -28,6 +29,7 @@ _MAX_SLICES = 64
 
 
 @mappings.maps("GATHER", version=8, integers=True, indexes=[1])
+@picks_elements
 def gather(b: Builder, x: Tensor, indexes: Tensor, *, axis: int, batch_dims: int) -> Tensor:
     axis, batch_axes = axis_of(axis, x.rank), batch_dims + indexes.rank * (batch_dims < 0)
     if not 0 <= batch_axes <= axis or x.shape[:batch_axes] != indexes.shape[:batch_axes]:
@@ -73,6 +75,7 @@ def _take_any_way(b: Builder, x: Tensor, indexes: Tensor, axis: int) -> Tensor:
 
 
 @mappings.maps("GATHER_ND", version=6, integers=True, indexes=[1])
+@picks_elements
 def gather_nd(b: Builder, x: Tensor, indexes: Tensor) -> Tensor:
     """The indexed axes are merged, and each tuple of indexes becomes one row number."""
     last = axis_of(-1, indexes.rank)
@@ -121,6 +124,7 @@ def lsh_projection(
 
 
 @mappings.maps("TOPK_V2", version=3, integers=True)
+@picks_elements
 def top_k(b: Builder, x: Tensor, k: Tensor) -> list[Tensor]:
     """Of equal values TFLite takes the first and Android the last, so the search runs on reversed rows."""
     last = axis_of(-1, x.rank)
@@ -145,6 +149,7 @@ def top_k(b: Builder, x: Tensor, k: Tensor) -> list[Tensor]:
 
 
 @mappings.maps("REVERSE_SEQUENCE", integers=True, indexes=[1])
+@picks_elements
 def reverse_sequence(b: Builder, x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int) -> Tensor:
     axes = [axis_of(batch_dim, x.rank), axis_of(seq_dim, x.rank)]
     if axes[0] == axes[1]:

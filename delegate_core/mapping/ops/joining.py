@@ -14,6 +14,7 @@ from ..builder import Builder
 from ..lowering import moves
 from ..lowering.axes import axis_of, integers, pairs
 from ..lowering.broadcast import broadcast_to, zeros
+from ..lowering.in_float import picks_elements
 from ..lowering.lookup import rearranged
 from ..lowering.quantization import require_alike
 from ..operands import MAX_RANK
@@ -26,6 +27,7 @@ _MIRROR_MODES = {"REFLECT": 0, "SYMMETRIC": 1}
 
 
 @mappings.maps("CONCATENATION", version=7, integers=True)
+@picks_elements
 def concatenation(b: Builder, first: Tensor, *others: Tensor, axis: int) -> Tensor:
     xs = [b.reshape(x, x.shape or (1,)) for x in (first, *others) if x.size] or [first]
     if first.dtype != "uint8":  # TFLite rescales no other type
@@ -34,18 +36,21 @@ def concatenation(b: Builder, first: Tensor, *others: Tensor, axis: int) -> Tens
 
 
 @mappings.maps("PACK", version=5, ignores=["values_count"], integers=True)
+@picks_elements
 def pack(b: Builder, first: Tensor, *others: Tensor, axis: int) -> Tensor:
     require_alike(b, b.output, first, *others)
     return moves.stack(b, [first, *others], axis_of(axis, first.rank + 1))
 
 
 @mappings.maps("TILE", version=3, integers=True)
+@picks_elements
 def tile(b: Builder, x: Tensor, multiples: Tensor) -> Tensor:
     b.operand(b.output)  # refuses one that is empty or too large
     return moves.tile(b, x, integers(b, multiples, "the multiples", x.rank))
 
 
 @mappings.maps("BROADCAST_TO", version=4, integers=True)
+@picks_elements
 def broadcast(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
     b.operand(b.output)  # refuses one that is empty or too large
     wanted = or_refuse(geometry.broadcast, x.shape, b.output.shape)
@@ -55,12 +60,14 @@ def broadcast(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
 
 
 @mappings.maps("FILL", version=5, integers=True)
+@picks_elements
 def fill(b: Builder, shape: Tensor, value: Tensor) -> Tensor:
     b.operand(b.output)  # refuses one that is empty or too large
     return moves.filled(b, b.reshape(value, ()), b.output.shape)
 
 
 @mappings.maps("PAD", "PADV2", version=6, integers=True)
+@picks_elements
 def pad(b: Builder, x: Tensor, paddings: Tensor, value: Tensor | None = None) -> Tensor:
     def as_it_is() -> Tensor:
         moves.require_defined_padding(b, x)
@@ -76,6 +83,7 @@ def pad(b: Builder, x: Tensor, paddings: Tensor, value: Tensor | None = None) ->
 
 
 @mappings.maps("MIRROR_PAD", version=3, integers=True)
+@picks_elements
 def mirror_pad(b: Builder, x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
     amounts = pairs(b, paddings, "the paddings", x.rank)
     skipped = int(mode == "REFLECT")

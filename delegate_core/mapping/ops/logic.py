@@ -6,6 +6,7 @@ from nnapi_py.codes import Op
 
 from ...graph.model import Tensor
 from ..builder import Builder
+from ..lowering.in_float import picks_elements
 from ..lowering.masks import compare, connect, negation, select
 from ..lowering.quantization import require_alike
 from ..registry import Mappings
@@ -32,12 +33,14 @@ def logical_not(b: Builder, x: Tensor) -> Tensor:
 
 
 @mappings.maps("SELECT_V2", version=2, integers=True)
+@picks_elements
 def select_v2(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     require_alike(b, x, y, b.output)
     return select(b, condition, x, y)
 
 
 @mappings.maps("SELECT", version=4, integers=True)
+@picks_elements
 def select_v1(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     if condition.rank == 1 < x.rank:  # it chooses whole slices along the first axis
         condition = b.reshape(condition, condition.shape + (1,) * (x.rank - 1))

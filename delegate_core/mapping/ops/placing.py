@@ -12,6 +12,7 @@ from ...graph.model import Tensor
 from ..builder import Builder
 from ..lowering import moves
 from ..lowering.axes import axis_of, integer, integers
+from ..lowering.in_float import picks_elements
 from ..lowering.integers import Integers, numbered
 from ..lowering.lookup import positions, require_small, take
 from ..lowering.masks import compare, select
@@ -51,6 +52,7 @@ def _with_diagonal(b: Builder, x: Tensor, diagonal: Tensor) -> Tensor:
 
 
 @mappings.maps("DYNAMIC_UPDATE_SLICE", version=6, integers=True)
+@picks_elements
 def dynamic_update_slice(b: Builder, x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
     """Each start is clamped so that the update fits."""
     require_alike(b, x, update)

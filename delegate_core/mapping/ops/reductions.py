@@ -14,6 +14,7 @@ from ..builder import Builder
 from ..carriers import as_mask, as_numbers, bools_or_numbers, bounded, in_one_piece
 from ..lowering.axes import around, axis_of
 from ..lowering.broadcast import binary, unary, zeros
+from ..lowering.in_float import picks_elements
 from ..lowering.integers import Integers
 from ..lowering.moves import pad, part, permute
 from ..lowering.quantization import alike, negated, require_alike
@@ -105,6 +106,7 @@ def reduce_prod(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
 
 
 @mappings.maps("REDUCE_MAX", "REDUCE_MIN", version=3, ignores=["keep_dims"])
+@picks_elements
 def extreme(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
     require_alike(b, x, b.output)
     return _extreme(b, x, _axes(b, x, axes), largest=b.node.op == "REDUCE_MAX")
@@ -145,6 +147,7 @@ def logical(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
 
 
 @mappings.maps("ARG_MAX", "ARG_MIN", version=3, ignores=["output_type"], integers=True)
+@picks_elements
 def index_of_extreme(b: Builder, x: Tensor, axis: Tensor) -> Tensor:
     position = _axis(b, x, axis)
     if x.dtype == "bool":

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ...graph.model import Tensor
 from ..builder import Builder
 from ..lowering.axes import axis_of, integers
+from ..lowering.in_float import picks_elements
 from ..lowering.moves import permute
 from ..refusal import Kind, Unsupported
 from ..registry import Mappings
@@ -16,11 +17,13 @@ mappings = Mappings(builtin=False)
 @mappings.maps("RESHAPE", ignores=["new_shape"], integers=True)
 @mappings.maps("SQUEEZE", version=2, ignores=["squeeze_dims"], integers=True)
 @mappings.maps("EXPAND_DIMS", integers=True)
+@picks_elements
 def reshape(b: Builder, x: Tensor, shape: Tensor | None = None) -> Tensor:
     return b.reshape(x, b.output.shape)
 
 
 @mappings.maps("TRANSPOSE", version=9, integers=True)
+@picks_elements
 def transpose(b: Builder, x: Tensor, permutation: Tensor) -> Tensor:
     order = [axis_of(axis, x.rank) for axis in integers(b, permutation, "the permutation")]
     if sorted(order) != list(range(x.rank)):

@@ -13,6 +13,7 @@ from ...rewrites import geometry
 from ..builder import Builder
 from ..lowering import moves
 from ..lowering.axes import axis_of, integer, integers
+from ..lowering.in_float import picks_elements
 from ..lowering.integers import Integers, numbered
 from ..lowering.lookup import take
 from ..operands import MAX_RANK
@@ -23,6 +24,7 @@ mappings = Mappings(builtin=False)
 
 
 @mappings.maps("SLICE", version=8, integers=True, indexes=[1])
+@picks_elements
 def plain_slice(b: Builder, x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     if begin.data is None:
         return _slice_anywhere(
@@ -45,6 +47,7 @@ def _slice_anywhere(b: Builder, x: Tensor, begin: Tensor, sizes: Sequence[int]) 
 
 
 @mappings.maps("STRIDED_SLICE", version=8, integers=True)
+@picks_elements
 def strided_slice(
     b: Builder,
     x: Tensor,
@@ -65,6 +68,7 @@ def strided_slice(
 
 
 @mappings.maps("SPLIT", version=5, integers=True)
+@picks_elements
 def split(b: Builder, axis: Tensor, x: Tensor, *, num_splits: int) -> list[Tensor]:
     along = axis_of(integer(b, axis, "the axis"), x.rank)
     sizes = [x.shape[along] // max(num_splits, 1)] * len(b.outputs)
@@ -72,6 +76,7 @@ def split(b: Builder, axis: Tensor, x: Tensor, *, num_splits: int) -> list[Tenso
 
 
 @mappings.maps("SPLIT_V", version=3, ignores=["num_splits"], integers=True)
+@picks_elements
 def split_by_sizes(b: Builder, x: Tensor, sizes: Tensor, axis: Tensor) -> list[Tensor]:
     along = axis_of(integer(b, axis, "the axis"), x.rank)
     lengths = or_refuse(geometry.split_sizes, x.shape[along], integers(b, sizes, "the sizes"))
@@ -79,11 +84,13 @@ def split_by_sizes(b: Builder, x: Tensor, sizes: Tensor, axis: Tensor) -> list[T
 
 
 @mappings.maps("UNPACK", version=6, ignores=["num"], integers=True)
+@picks_elements
 def unpack(b: Builder, x: Tensor, *, axis: int) -> list[Tensor]:
     return moves.unstack(b, x, axis_of(axis, x.rank))
 
 
 @mappings.maps("REVERSE_V2", version=4, integers=True)
+@picks_elements
 def reverse(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
     chosen = or_refuse(geometry.axes, integers(b, axes, "the axes"), x.rank)
     slices = [slice(None, None, -1 if axis in chosen else 1) for axis in range(x.rank)]
