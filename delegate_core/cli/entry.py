@@ -52,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     work = partial(_guarded, args.handler, args)
-    if args.supervised and argv is None and not args.remote and sys.platform in ("linux", "android"):
+    if args.supervised and argv is None and sys.platform in ("linux", "android"):
         return supervise(work, args.after_crash and partial(_guarded, args.after_crash, args))
     return work()
 

@@ -27,10 +27,15 @@ def node_data(result: Explanation | Verification) -> dict[str, Any]:
         }
         return {"results": results}
     errors = {
-        node.name: {"value": node.isolated.error if math.isfinite(node.isolated.error) else 1.0}
+        node.name: {"value": _shown(node.isolated.error)}
         | ({"bgColor": _FAULT_COLOUR} if node.faulty else {})
         for node in result.nodes
         if node.name and node.isolated
     }
     gradient = [{"stop": 0, "bgColor": "#ffffff"}, {"stop": 1, "bgColor": _PARTITION_COLOURS[0]}]
     return {"results": errors, "gradient": gradient}
+
+
+def _shown(error: float) -> float:
+    """An error in two digits, or the viewer cuts off its exponent. JSON has no infinity."""
+    return float(f"{error:.2g}") if math.isfinite(error) else 1.0
