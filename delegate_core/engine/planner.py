@@ -118,8 +118,10 @@ class Planner:
         compile: bool,
     ) -> SubgraphPlan:
         """Work out shapes and constants, lower the nodes, and negotiate with the driver until it compiles."""
-        rules = self.mappings.shape_rules
-        resolved = resolve(subgraph, shapes, origins, self.callable, rules, self._weight_readers)
+        rules, derived = self.mappings.shape_rules, self._target.derived
+        resolved = resolve(
+            subgraph, shapes, origins, self.callable, rules, self._weight_readers, derived and derived.get
+        )
 
         def negotiate(target: Target) -> Negotiation:
             mapper = Mapper(

@@ -47,12 +47,12 @@ def inline(b: Builder, index: int, inputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _emit_subgraph(b: Builder, index: int, subgraph: Subgraph, inputs: Sequence[Tensor]) -> list[Tensor]:
-    parent = b.mapper
+    parent, derived = b.mapper, b.mapper.target.derived
     b.inlined[0] += 1 + len(subgraph.nodes)
     if b.inlined[0] > MAX_INLINED:
         raise Unsupported(Kind.UNSUPPORTED_OPERAND_SIZE, f"its subgraphs come to over {MAX_INLINED} nodes")
     tensors, folded, _ = or_refuse(
-        resolve_call, subgraph, inputs, parent.subgraphs, parent.mappings.shape_rules
+        resolve_call, subgraph, inputs, parent.subgraphs, parent.mappings.shape_rules, derived and derived.get
     )
     mapper = Mapper(parent.mappings, parent.target, tensors, parent.subgraphs)
     mapper.operands, mapper.met, mapper.tried = parent.operands, parent.met, parent.tried

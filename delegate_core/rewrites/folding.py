@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,11 @@ MAX_FOLDED_BYTES = 128 << 20
 MAX_WEIGHT_GROWTH = 16
 #: Shape arithmetic goes on when the allowance is used up.
 _FREE_BYTES = 256
+#: Smaller weights are decoded again sooner than they are looked up.
+_WORTH_KEEPING = 1 << 14
+
+#: `memo(weights, key, make)` gives `make()`, or what that gave before for the same weights and key.
+Memo: TypeAlias = Callable[[Tensor, Hashable, Callable[[], Array]], Array]
 
 #: These read only their input's shape.
 SHAPE_READERS = frozenset({"SHAPE", "RANK", "ZEROS_LIKE"})
@@ -32,8 +37,8 @@ FOLDABLE = frozenset({*SHAPE_READERS, "DENSIFY", "DEQUANTIZE", *MOVES, *ARITHMET
 class Folder:
     """Folds the nodes of one model. A node that it can't or won't fold is simply left to run."""
 
-    def __init__(self) -> None:
-        self._allowance = MAX_FOLDED_BYTES
+    def __init__(self, memo: Memo | None = None) -> None:
+        self._memo, self._allowance = memo, MAX_FOLDED_BYTES
         #: The memory that earns no further allowance, by id. The values keep those ids taken.
         self._counted: dict[int, Any] = {}
         #: Results that are not yet in `_counted`, which few models come to need.
@@ -51,9 +56,9 @@ class Folder:
                 if output.variable or (cost > _FREE_BYTES and not self._spend(cost, inputs)):
                     return None
             if node.op == "DEQUANTIZE":
-                results = [self._dequantize(*inputs)]
+                results = [self._once(self._dequantize, "decoded", *inputs)]
             elif node.op == "DENSIFY":
-                results = [self._densify(*inputs)]
+                results = [self._once(self._densify, "dense", *inputs)]
             else:
                 results = _compute(node, inputs, outputs[0])
             for result, output in zip(results, outputs, strict=True):
@@ -64,6 +69,11 @@ class Folder:
             return None
         self._results += results
         return results
+
+    def _once(self, decode: Callable[[Tensor], Array], key: str, weights: Tensor) -> Array:
+        if self._memo is None or weights.size < _WORTH_KEEPING:
+            return decode(weights)
+        return self._memo(weights, key, lambda: decode(weights))
 
     def _densify(self, tensor: Tensor) -> Array:
         scattered = Scattered.of(tensor)

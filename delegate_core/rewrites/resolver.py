@@ -19,7 +19,7 @@ from ..graph.model import ABSENT, Node, Subgraph, Tensor
 from ..graph.options import UNKNOWN
 from . import bounds, shapes_layout, shapes_math, shapes_network
 from .control_flow import CALLERS, call_shapes
-from .folding import FOLDABLE, SHAPE_READERS, Folder
+from .folding import FOLDABLE, SHAPE_READERS, Folder, Memo
 from .rules import INCONSISTENT, ShapeRule
 from .shapes_network import CUSTOM_RULES
 from .variables import reads_are_steady
@@ -48,6 +48,7 @@ def resolve(
     subgraphs: Sequence[Subgraph] = (),
     rules: Mapping[str, ShapeRule] = _NOTHING,
     weight_readers: Container[str] = WEIGHT_READERS,
+    memo: Memo | None = None,
 ) -> Resolved:
     """What is known of a subgraph's tensors before it runs. An inconsistent node has dynamic outputs.
 
@@ -56,12 +57,13 @@ def resolve(
     subgraphs: all of the model's, for IF, WHILE and composites.
     rules: shape rules by op name, which add to and override ours.
     weight_readers: ops that are given large weights still quantised, though a DEQUANTIZE comes first.
+    memo: keeps decoded weights, so that the model's other signatures and input shapes share them.
     """
     given = {
         index: subgraph.tensors[index]._replace(shape=tuple(map(int, shape)), dynamic=False)
         for index, shape in shapes.items()
     }
-    return _Resolver(subgraphs, rules, weight_readers).resolve(subgraph, given, nodes)
+    return _Resolver(subgraphs, rules, weight_readers, memo).resolve(subgraph, given, nodes)
 
 
 def resolve_call(
@@ -69,9 +71,10 @@ def resolve_call(
     inputs: Sequence[Tensor],
     subgraphs: Sequence[Subgraph] = (),
     rules: Mapping[str, ShapeRule] = _NOTHING,
+    memo: Memo | None = None,
 ) -> Resolved:
     """Resolve a subgraph that a node calls with `inputs`, whose shapes and constant values it takes over."""
-    return _Resolver(subgraphs, rules).resolve(subgraph, _parameters(subgraph, inputs), None)
+    return _Resolver(subgraphs, rules, memo=memo).resolve(subgraph, _parameters(subgraph, inputs), None)
 
 
 def _parameters(subgraph: Subgraph, inputs: Sequence[Tensor]) -> dict[int, Tensor]:
@@ -109,9 +112,10 @@ class _Resolver:
         subgraphs: Sequence[Subgraph],
         rules: Mapping[str, ShapeRule],
         weight_readers: Container[str] = (),
+        memo: Memo | None = None,
     ) -> None:
         self.subgraphs, self.rules, self.weight_readers = subgraphs, rules, weight_readers
-        self.folder = Folder()
+        self.folder = Folder(memo)
         self._steps = self._depth = 0
 
     def resolve(self, subgraph: Subgraph, given: dict[int, Tensor], nodes: Sequence[int] | None) -> Resolved:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from delegate_core.graph import GraphBuilder, Subgraph, read, write
+from delegate_core.mapping.derived import Derived
 from delegate_core.rewrites import folding, resolve, resolve_call
 from support import sample_graphs as samples
 from support.interpreting import outputs_of
@@ -232,3 +233,10 @@ def test_folding_stays_within_a_multiple_of_the_model_s_size(monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < 24 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_large_weights_are_decoded_once_for_all_who_share_a_memo():
+    b, memo = GraphBuilder(), Derived().get
+    graph = b.graph(b.op("DEQUANTIZE", np.ones((256, 256), np.float16), dtype="float32"))
+    assert last(graph, memo=memo).data is last(graph, memo=memo).data
+    assert last(graph, memo=memo).data is not last(graph).data
