@@ -95,7 +95,8 @@ class Library:
     def batch(self, work: Callable[[], _Result]) -> _Result:
         """Call `work`. A library on another machine sends the calls that it makes in as few trips as it can.
 
-        There, if a call fails, `work` runs a second time, call by call. So it must make its own objects.
+        There, if a call fails, `work` runs again, and that call then fails at once. So `work` must make its
+        own objects. Other threads wait for it, so it must not wait for them.
         """
         return work()
 
