@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 from nnapi_py import DeadObjectError, DriverError
 from nnapi_py.codes import OperandCode
 from nnapi_py.spec import ModelSpec
+from nnapi_py.table.violation import type_name
 
 from ..framework import SerializationError
 from ..mapping.refusal import Kind, Refusal
@@ -80,7 +81,7 @@ class Compiler:
                 for body in (operand.value for operand in inputs if isinstance(operand.value, ModelSpec)):
                     self.refusals(body)  # so that the nodes of a loop's body move on to other forms too
                 name = self.driver.target.table.name_of(operation.code)
-                what = f"{name} on {OperandCode(inputs[0].type).name}"
+                what = f"{name} on {type_name(inputs[0].type)}"
                 devices = " or ".join(self.driver.device_names) or "the driver"
                 hint = "allow_fp16" if if_relaxed else f"a device that takes {what}"
                 reason = f"{devices} does not support {what} with these operands"
