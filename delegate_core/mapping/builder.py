@@ -15,6 +15,7 @@ from nnapi_py.table import Violation
 
 from ..graph.codes import dtype_name
 from ..graph.model import Node, Tensor
+from ..rewrites.bounds import WIDE_INTEGERS
 from .carriers import carried
 from .conversion import converted_constant
 from .fragment import CONVERT, Port, Slot, Step
@@ -219,7 +220,7 @@ class Builder:
             return tensor._replace(shape=shape, data=tensor.data.reshape(shape))
         dimensions = operand_shape(shape)
         if self.operand(tensor).shape != dimensions:
-            tensor = carried(self, lambda x: self._with_dimensions(x, dimensions), tensor)
+            tensor = self._with_dimensions(tensor, dimensions)
         return self.view(tensor, shape=shape)
 
     def view(self, tensor: Tensor, **fields: Any) -> Tensor:
@@ -281,11 +282,19 @@ class Builder:
         return ask is None or ask(spec)
 
     def _with_dimensions(self, x: Tensor, dimensions: Shape) -> Tensor:
-        return self.first(
-            lambda: self.op(Op.RESHAPE, x, dimensions),
-            lambda: self._by_unit_axes(x, dimensions),
-            lambda: self._converted(x, x._replace(shape=dimensions)),
-        )
+        """The operand of `x` reshaped: by an operation, in a type that carries it, or else by the host."""
+
+        def by_operation(x: Tensor) -> Tensor:
+            return self.first(
+                lambda: self.op(Op.RESHAPE, x, dimensions), lambda: self._by_unit_axes(x, dimensions)
+            )
+
+        def by_host() -> Tensor:
+            return self._converted(x, x._replace(shape=dimensions))
+
+        if x.dtype in WIDE_INTEGERS and x.bounds is None:  # carrying these takes ten operations
+            return self.first(lambda: by_operation(x), by_host, lambda: carried(self, by_operation, x))
+        return self.first(lambda: carried(self, by_operation, x), by_host)
 
     def _by_unit_axes(self, x: Tensor, dimensions: Shape) -> Tensor:
         """Drop and insert axes of size 1. EXPAND_DIMS takes int32 on more devices than RESHAPE does."""

@@ -117,7 +117,8 @@ class Mapper:
             raise Unsupported(
                 Kind.MISSING_REQUIRED_OPERAND, f"{node.op} needs its first {mapping.required} inputs"
             )
-        if not mapping.integers and builder.outputs and self._fits_int32(builder, inputs):
+        is_int64 = bool(builder.outputs) and builder.outputs[0].dtype == "int64"
+        if is_int64 and not mapping.integers and self._fits_int32(builder, inputs):
             return self._call_as_int32(mapping, builder, inputs)
         self._check_tensors(mapping, builder, inputs)
         key = id(mapping), id(node.options), node.op, node.custom_options
@@ -133,13 +134,9 @@ class Mapper:
 
     def _fits_int32(self, builder: Builder, inputs: list[Tensor | None]) -> bool:
         """Whether a node computes int64 results that are known to fit in int32, from such inputs."""
-        return (
-            builder.outputs[0].dtype == "int64"
-            and all(y.dtype == "int64" and y.bounds is not None for y in builder.outputs)
-            and all(
-                x is None or x.dtype != "int64" or x.data is not None or self._is_narrow(index, x)
-                for index, x in zip(builder.node.inputs, inputs)
-            )
+        return all(y.dtype == "int64" and y.bounds is not None for y in builder.outputs) and all(
+            x is None or x.dtype != "int64" or x.data is not None or self._is_narrow(index, x)
+            for index, x in zip(builder.node.inputs, inputs)
         )
 
     def _call_as_int32(self, mapping: Mapping, builder: Builder, inputs: list[Tensor | None]) -> list[Tensor]:

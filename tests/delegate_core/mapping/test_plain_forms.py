@@ -14,11 +14,21 @@ from delegate_core import NnapiDelegate
 from delegate_core.graph import GraphBuilder
 from delegate_core.testing import Case, NothingTested, check_agreement, check_mapping
 from delegate_core.testing.delegated import open_delegate
+from delegate_core.testing.searching import search
+from delegate_core.testing.strategies.index_graphs import index_graphs
 from nnapi_py.codes import Op
 from support.lowerings import operations
 
 EXAMPLES = int(os.environ.get("NNAPI_EXAMPLES", "12"))
 SEED = int(os.environ.get("NNAPI_SEED", "0"))
+
+TYPES = [
+    "TENSOR_FLOAT32",
+    "TENSOR_INT32",
+    "TENSOR_BOOL8",
+    "TENSOR_QUANT8_ASYMM",
+    "TENSOR_QUANT8_ASYMM_SIGNED",
+]
 
 #: For each op, sets of operations that it can do without.
 SPARED = {
@@ -76,24 +86,50 @@ def test_an_op_is_taken_without_its_usual_operations(op, refused):
         assert taken(op, EXAMPLES) >= EXAMPLES / 3 or taken(op, 60) >= 20
 
 
+def random_device(rng):
+    excluded = [code.name for code in Op if rng.random() < 0.25]
+    limited = {code.name: rng.sample(TYPES, 3) for code in Op if rng.random() < 0.25}
+    return device(excluded_operations=excluded, operation_types=limited)
+
+
 @pytest.mark.parametrize("op", SPARED)
 def test_whatever_a_device_refuses_the_results_are_the_same(op):
     rng, count = random.Random(f"{op} {SEED}"), 0
-    types = [
-        "TENSOR_FLOAT32",
-        "TENSOR_INT32",
-        "TENSOR_BOOL8",
-        "TENSOR_QUANT8_ASYMM",
-        "TENSOR_QUANT8_ASYMM_SIGNED",
-    ]
-    for seed in range(60):
-        excluded = [code.name for code in Op if rng.random() < 0.25]
-        limited = {code.name: rng.sample(types, 3) for code in Op if rng.random() < 0.25}
-        with device(excluded_operations=excluded, operation_types=limited):
+    for seed in range(5 * EXAMPLES):
+        with random_device(rng):
             count += taken(op, 5, seed)
         if count >= EXAMPLES / 2:
             return
     pytest.fail(f"only {count} examples were delegated")
+
+
+def reports_on_index_graphs(examples, seed):
+    reports = []
+    with open_delegate() as delegate:
+        search(
+            index_graphs(),
+            lambda case: reports.append(check_agreement(case, delegate)),
+            examples=examples,
+            seed=seed,
+        )
+    return reports
+
+
+@pytest.mark.parametrize("profile", ["default", "armnn"])
+def test_index_and_mask_arithmetic_stays_whole(profile):
+    with stub_driver.use_profile(profile):
+        reports = reports_on_index_graphs(2 * EXAMPLES, SEED)
+    assert all(report.fully_delegated for report in reports), [
+        str(r) for r in reports if not r.fully_delegated
+    ]
+
+
+def test_index_and_mask_arithmetic_on_random_devices():
+    rng, nodes = random.Random(SEED), []
+    for seed in range(EXAMPLES):
+        with random_device(rng):
+            nodes += [node for report in reports_on_index_graphs(4, seed) for node in report.nodes]
+    assert sum(node.refusal is None for node in nodes) > len(nodes) / 2
 
 
 def whole(b, ys, *inputs, **options):
