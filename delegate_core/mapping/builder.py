@@ -225,9 +225,10 @@ class Builder:
 
     def view(self, tensor: Tensor, **fields: Any) -> Tensor:
         """The same value as `tensor`, described with other fields that don't change its operand."""
-        return self._standing_for(self.operand(tensor), tensor._replace(**fields))
+        return self.standing_for(self.operand(tensor), tensor._replace(**fields))
 
-    def _standing_for(self, operand: Operand, tensor: Tensor) -> Tensor:
+    def standing_for(self, operand: Operand, tensor: Tensor) -> Tensor:
+        """`tensor`, which from now on reaches operations as `operand`."""
         self.mapper.operands[id(tensor)] = operand
         self.mapper.met.append(tensor)
         return tensor
@@ -243,7 +244,7 @@ class Builder:
         if x.data is not None:
             return or_refuse(converted_constant, x, result)
         if self.operand(x).storage == self.operand(result).storage:
-            return self._standing_for(self.operand(x), result)
+            return self.standing_for(self.operand(x), result)
         return self._converted(x, result)
 
     def _converted(self, x: Tensor, result: Tensor) -> Tensor:
