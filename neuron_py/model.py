@@ -30,14 +30,18 @@ class Model(nnapi_py.Model):
         self, operand: SupportsIndex, scales: Any, zero_points: Any, axis: int = 0
     ) -> None:
         """Give an asymmetric per-channel tensor a scale and a zero point for each index along `axis`."""
-        ffi, index = self._calls.ffi, operand.__index__()
-        channels = ChannelScales(np.array(scales, np.float32), axis)
-        c_scales = ffi.from_buffer("float[]", channels.scales)
-        c_zeros = ffi.from_buffer("int32_t[]", np.array(zero_points, np.int32))
-        fields = [(axis, len(c_scales), c_scales, len(c_zeros), c_zeros)]
-        self._calls("Model_setOperandPerChannelQuantParams", self._pin(c_scales, c_zeros), index, fields)
-        self._record(index, channels=channels)
-        self._spec_is_complete = False
+        channels = ChannelScales(np.array(scales, np.float32), axis, np.array(zero_points, np.int32))
+        self._send_channels(operand.__index__(), channels)
+        self._record(operand.__index__(), channels=channels)
+
+    def _send_channels(self, index: int, channels: ChannelScales) -> None:
+        if channels.zero_points is None:
+            return super()._send_channels(index, channels)
+        ffi = self._calls.ffi
+        scales = ffi.from_buffer("float[]", np.ascontiguousarray(channels.scales, np.float32))
+        zeros = ffi.from_buffer("int32_t[]", np.ascontiguousarray(channels.zero_points, np.int32))
+        fields = [(channels.axis, len(scales), scales, len(zeros), zeros)]
+        self._calls("Model_setOperandPerChannelQuantParams", self._pin(scales, zeros), index, fields)
 
     def add_extension_operation(
         self,

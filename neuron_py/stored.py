@@ -70,11 +70,14 @@ def unpack(data: bytes) -> Stored:
 
 def _to_json(operand: Operand) -> list[Any]:
     channels = operand.channels and [np.asarray(operand.channels.scales).tolist(), operand.channels.axis]
+    if channels and operand.channels and operand.channels.zero_points is not None:
+        channels.append(np.asarray(operand.channels.zero_points).tolist())
     shape = [int(size) for size in operand.shape]
     return [operand.type, shape, float(operand.scale), int(operand.zero_point), channels, operand.name]
 
 
 def _from_json(fields: list[Any]) -> Operand:
     code, shape, scale, zero_point, channels, name = fields
-    channels = channels and ChannelScales(np.array(channels[0], np.float32), channels[1])
+    zero_points = (np.array(each, np.int32) for each in (channels or ())[2:])
+    channels = channels and ChannelScales(np.array(channels[0], np.float32), channels[1], *zero_points)
     return Operand(code, tuple(shape), scale, zero_point, None, channels, name)

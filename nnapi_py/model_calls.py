@@ -138,6 +138,10 @@ class ModelCalls(Handle):
             raise self._error("Model_setOperandValueFromMemory", code, index, length)
 
     def _send_channels(self, index: int, channels: ChannelScales) -> None:
+        if channels.zero_points is not None and np.any(channels.zero_points):
+            raise InputError(
+                f"operand {index} has a zero point for each channel, which only Neuron can be told"
+            )
         scales = self.runtime.ffi.from_buffer("float[]", np.ascontiguousarray(channels.scales, _FLOAT32))
         fields = [(channels.axis, len(scales), scales)]
         if code := self._calls.Model_setOperandSymmPerChannelQuantParams(self._pin(scales), index, fields):

@@ -74,13 +74,13 @@ def _operand(like: Tensor | Operand) -> Operand:
     return operand
 
 
-def _parameters(operand: Operand, values: Array) -> tuple[Any, int, int]:
-    """The scale or scales, the zero point and the axis."""
+def _parameters(operand: Operand, values: Array) -> tuple[Any, Any, int]:
+    """The scale or scales, the zero point or points, and the axis."""
     if operand.channels is None:
         return operand.scale, operand.zero_point, 0
-    scales, axis = operand.channels
+    scales, axis, zero_points = operand.channels
     if values.ndim != len(operand.shape) or values.shape[axis] != len(scales):
         raise InputError(
             f"the tensor has a scale for each channel, so the shape must be like {operand.shape}"
         )
-    return scales, 0, axis
+    return scales, 0 if zero_points is None else zero_points, axis

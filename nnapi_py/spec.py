@@ -60,6 +60,8 @@ class ChannelScales(NamedTuple):
 
     scales: Array
     axis: int = 0
+    #: An int32 for each scale. Only Neuron has types with these.
+    zero_points: Array | None = None
 
 
 class Operand(NamedTuple):

@@ -56,6 +56,8 @@ def digest(spec: ModelSpec) -> bytes:
         else:
             hashed.update(np.ascontiguousarray(channels.scales, np.float32).data)
             exact += (len(channels.scales), channels.axis)
+            if channels.zero_points is not None:
+                exact += (-2, *np.asarray(channels.zero_points).tolist())
     for operation, inputs, outputs in spec.operations:
         if isinstance(operation, Extension):
             exact += (-1, len(operation.name), *map(ord, operation.name), operation.code)
@@ -114,7 +116,10 @@ class _Writer:
         return len(self.models) - 1
 
     def _channels(self, channels: ChannelScales | None) -> Any:
-        return channels and [self._value(np.asarray(channels.scales, np.float32)), channels.axis]
+        if channels is None:
+            return None
+        zero_points = [] if channels.zero_points is None else [np.asarray(channels.zero_points).tolist()]
+        return [self._value(np.asarray(channels.scales, np.float32)), channels.axis, *zero_points]
 
     def _value(self, value: Any) -> Any:
         if value is OMITTED:
@@ -138,7 +143,8 @@ def _model(entry: Any, models: list[ModelSpec], data: memoryview) -> ModelSpec:
     operands, operations, inputs, outputs, relaxed = entry
     spec = ModelSpec(inputs=inputs, outputs=outputs, relaxed=relaxed)
     for code, shape, scale, zero_point, value, channels, name in operands:
-        scales = channels and ChannelScales(_value(channels[0], models, data), channels[1])
+        zero_points = (np.array(each, np.int32) for each in (channels or ())[2:])
+        scales = channels and ChannelScales(_value(channels[0], models, data), channels[1], *zero_points)
         kind: Any = Extension(*code) if isinstance(code, list) else code
         spec.add(Operand(kind, tuple(shape), scale, zero_point, _value(value, models, data), scales, name))
     for code, reads, writes in operations:

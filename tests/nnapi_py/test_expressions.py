@@ -161,6 +161,15 @@ def test_quantising_rounds_halves_away_from_zero_and_clamps():
         dequantize([0.5], like)
 
 
+def test_zero_points_for_each_channel_count_or_are_refused(nnapi):
+    like = tensor_type((2, 1), np.int8, [1, 0.5])
+    like = like._replace(channels=like.channels._replace(zero_points=np.int32([3, -3])))
+    assert quantize([[1], [1]], like).tolist() == [[4], [-1]]
+    assert dequantize([[4], [-1]], like).tolist() == [[1], [1]]
+    with pytest.raises(InputError, match="only Neuron"):
+        nnapi.model().add_operand(like)
+
+
 def test_gelu_in_both_forms():
     x = np.linspace(-30, 30, 601, dtype=np.float32)
     exact = [value * (1 + math.erf(value / math.sqrt(2))) / 2 for value in x.tolist()]

@@ -26,11 +26,12 @@ class NeuronModel(Model):
 
     def __init__(self, api: Api) -> None:
         super().__init__(api)
-        self._per_channel_biases: set[int] = set()
+        #: The type that the client gave each operand that is kept as another.
+        self._given_types: dict[int, int] = {}
 
     def adopted(self, operand: Operand) -> Operand:
         if operand.type in table.EQUIVALENT_TYPES:
-            self._per_channel_biases.add(len(self.spec.operands))
+            self._given_types[len(self.spec.operands)] = operand.type
             return operand._replace(type=table.EQUIVALENT_TYPES[operand.type])
         if operand.type > 0xFFFF and vendor.decoded(operand.type) == table.NAME_OPERAND:
             return Operand(OperandCode.TENSOR_QUANT8_ASYMM, operand.shape, scale=1.0)
@@ -39,15 +40,22 @@ class NeuronModel(Model):
     @entry("NeuronModel_setOperandSymmPerChannelQuantParams")
     def set_symmetric_channels(self, index: int, given: Any) -> None:
         """A bias's scales follow from those of the input and the filter, so they are not kept."""
-        if self.operand(index).type not in self.OPAQUE_TYPES and index not in self._per_channel_biases:
+        is_bias = self._given_types.get(index) == NeuronOperandCode.TENSOR_INT32_SYMM_PER_CHANNEL
+        if self.operand(index).type not in self.OPAQUE_TYPES and not is_bias:
             self.set_channels(index, given)
 
     @entry("NeuronModel_setOperandPerChannelQuantParams")
     def set_asymmetric_channels(self, index: int, given: Any) -> None:
         zero_points = read_list(given.zeroPoints, given.zeroPointCount, "the list of zero points")
-        if any(zero_points) and self.operand(index).type not in self.OPAQUE_TYPES:
+        kept = self._given_types.get(index) == NeuronOperandCode.TENSOR_QUANT8_ASYMM_SIGNED_PER_CHANNEL
+        if kept and len(zero_points) != given.scaleCount:
+            raise Rejected("BAD_DATA", f"operand {index} needs as many zero points as scales")
+        if any(zero_points) and not kept and self.operand(index).type not in self.OPAQUE_TYPES:
             raise Rejected("BAD_DATA", f"operand {index} has a symmetric type, so its zero points must be 0")
         self.set_symmetric_channels(index, given)
+        if kept and (channels := self.operand(index).channels):
+            channels = channels._replace(zero_points=np.array(zero_points, np.int32))
+            self.spec.operands[index] = self.operand(index)._replace(channels=channels)
 
     def append(self, operation: Operation) -> None:
         if operation.code == table.GENERAL_OPERATION:
