@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import bisect
 import warnings
 import weakref
-from collections import deque
-from collections.abc import Callable, Iterable, MutableMapping
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +15,7 @@ from nnapi_py import ClosedError, DriverError, InputError
 from nnapi_py.spec import Array, Shape
 
 from ..framework import Partition
+from ..graph import Tensor
 from ..graph.codes import NUMPY_TYPES
 from ..mapping.fragment import Slot
 from ..mapping.refusal import Kind, Refusal
@@ -27,11 +25,11 @@ from ..runtimes import MissingRuntimeError
 from .arena import Arena
 from .cpu_step import CpuStep
 from .errors import DelegationError, NothingDelegatedWarning
+from .live_report import LiveReport
 from .plan import SubgraphPlan
 from .planner import Planner, Shapes
 from .program import Program
 from .region import Region
-from .report import TIMINGS_KEPT, Report, Timing
 from .variables import STATE_OPS
 
 if TYPE_CHECKING:
@@ -49,21 +47,18 @@ class Executable:
 
     def __init__(self, planner: Planner, name: str) -> None:
         self.planner, self.driver, self._name = planner, planner.compiler.driver, name
-        driver = self.driver
+        self._live = LiveReport(self.driver)
         #: Where each node runs, at the latest shapes.
-        self.report = Report(driver.backend, driver.name, driver.device_names, driver.target.level)
+        self.report = self._live.report
         #: The first plan of each subgraph that has been planned.
         self.plans: dict[int, SubgraphPlan] = {}
         #: The value of each resource variable that is kept here.
         self.state: dict[Slot, Array] = {}
-        self.arena = Arena(driver.allocate)
+        self.arena = Arena(self.driver.allocate)
         #: Counts the events after which programs must be made again, such as a variable's new shape.
         self.epoch = 0
         self.closed = False
         self._regions: dict[int, dict[tuple[int, ...], Region]] = {}
-        #: For each subgraph, the regions in which the CPU now has some of the nodes.
-        self._changed: dict[int, dict[tuple[int, ...], SubgraphPlan]] = {}
-        self._timings: dict[tuple[int, tuple[int, ...]], deque[Timing]] = {}
         self._bindings: weakref.WeakSet[Binding] = weakref.WeakSet()
 
     def load(
@@ -74,13 +69,19 @@ class Executable:
             return
         self.driver.running()
         plan = self.planner.plan(new, shapes, live, compile=compile)
-        for index in sorted(plan.subgraphs.keys() - self.plans.keys()):
-            self.plans[index] = plan.subgraphs[index]
-            self._show(plan.subgraphs[index])
+        plans = {index: plan.subgraphs[index] for index in plan.subgraphs.keys() - self.plans.keys()}
+        for each in plans.values():
+            self._live.show(each)
+        if self.driver.options.require_full_delegation and any(each.refusals for each in plans.values()):
+            raise DelegationError(
+                f"full delegation is required, but nodes stay on the CPU:{self.report.reasons()}"
+            )
+        is_first = not self.plans
+        self.plans |= plans
         if not self.plans.keys().isdisjoint(self.planner.variables.users) and not self.state:
             self.reset_variables()
-        for index in sorted(plan.subgraphs):
-            self._judge(plan.subgraphs[index])
+        if is_first and plans[new[0]].refusals and not plans[new[0]].partitions:
+            self._warn_of_nothing_delegated()
 
     def claimed(self, index: int) -> list[int]:
         """The nodes of a subgraph that an interpreter is to hand over."""
@@ -127,10 +128,8 @@ class Executable:
         foreign: bool = False,
     ) -> Program:
         """What runs a region's plan on `arrays`, to which its inputs and outputs are added. See `Program`."""
-        tensors, ends = plan.subgraph.tensors, region.partition.inputs + region.partition.outputs
-        for i in ends:
-            if i not in arrays and tensors[i].data is None and tensors[i].dtype != "resource":
-                arrays[i] = self.arena.buffer(tensors[i].shape, NUMPY_TYPES[tensors[i].dtype])
+        ends = region.partition.inputs + region.partition.outputs
+        self._add_arrays(plan.subgraph.tensors, ends, arrays)
         try:
             program = self._program(region, plan, arrays, foreign)
         except DriverError as error:
@@ -162,8 +161,17 @@ class Executable:
         self.epoch += 1
         self.arena.close()
         self.planner.compiler.close()
-        for table in (self.plans, self.state, self._regions, self._changed):
+        for table in (self.plans, self.state, self._regions):
             table.clear()
+        self._live = LiveReport(self.driver)  # the old one holds plans, and with them the weights
+
+    def _add_arrays(
+        self, tensors: Sequence[Tensor], indexes: Iterable[int], arrays: MutableMapping[Slot, Array]
+    ) -> None:
+        """Give an array to each of some tensors that has a value at run time, and no array yet."""
+        for i in indexes:
+            if i not in arrays and tensors[i].data is None and tensors[i].dtype != "resource":
+                arrays[i] = self.arena.buffer(tensors[i].shape, NUMPY_TYPES[tensors[i].dtype])
 
     def _state_reshaped(self) -> None:
         self.epoch += 1
@@ -197,12 +205,15 @@ class Executable:
             if on_cpu:
                 program.actions.append(self._cpu_step(region, plan, on_cpu, arrays))
             for partition in plan.partitions[stage : stage + 1]:
-                measures = self.driver.options.measure_timing
-                program.add(partition, self._timings_of(plan.index, partition.nodes) if measures else None)
+                program.add(partition, self._live.timings(plan.index, partition.nodes))
         for i in set(region.partition.outputs).intersection(plan.subgraph.outputs):
             if (constant := plan.subgraph.tensors[i].data) is not None:
                 program.actions.append(partial(np.copyto, arrays.setdefault(i, np.array(constant)), constant))
-        self._update_report(region, plan)
+        present = self._live.update(self.plans[plan.index], region.partition.nodes, plan)
+        if not present.partitions and any(
+            why.kind >= Kind.UNSUPPORTED_BY_DEVICE for why in plan.refusals.values()
+        ):
+            self._warn_of_nothing_delegated()
         return program
 
     def _cpu_step(
@@ -211,13 +222,8 @@ class Executable:
         subgraph, planner = plan.subgraph, self.planner
         others = set(region.partition.nodes).difference(nodes)
         wanted = {i for node in others for i in subgraph.nodes[node].inputs}.union(region.partition.outputs)
-        for i in (
-            i for node in nodes for i in subgraph.nodes[node].outputs if i in wanted and i not in arrays
-        ):
-            if subgraph.tensors[i].dtype != "resource":
-                arrays[i] = self.arena.buffer(
-                    subgraph.tensors[i].shape, NUMPY_TYPES[subgraph.tensors[i].dtype]
-                )
+        written = (i for node in nodes for i in subgraph.nodes[node].outputs)
+        self._add_arrays(subgraph.tensors, wanted.intersection(written), arrays)
         variables = planner.variables.owned(plan.index).handles
         reshaped = partial(Executable._state_reshaped, weakref.proxy(self))
         try:
@@ -236,44 +242,6 @@ class Executable:
         except (RuntimeError, ValueError) as error:
             raise InputError(f"{plan.first_refusal()}; and TFLite's kernels can't run it: {error}") from None
 
-    def _judge(self, plan: SubgraphPlan) -> None:
-        """Raise or warn if too little of a subgraph is delegated."""
-        if plan.refusals and self.driver.options.require_full_delegation:
-            raise DelegationError(
-                f"full delegation is required, but nodes stay on the CPU:{self.report.reasons()}"
-            )
-        if plan.refusals and not plan.partitions and plan.index == 0:
-            message = f"{self._name} took no node, so the model runs on TFLite's CPU kernels:"
-            warnings.warn(message + self.report.reasons(), NothingDelegatedWarning, stacklevel=2)
-
-    def _timings_of(self, index: int, nodes: tuple[int, ...]) -> deque[Timing]:
-        return self._timings.setdefault((index, nodes), deque(maxlen=TIMINGS_KEPT))
-
-    def _update_report(self, region: Region, plan: SubgraphPlan) -> None:
-        """Show a region's new plan, if it moves nodes between the driver and the CPU."""
-        first, changed = self.plans[plan.index], self._changed.setdefault(plan.index, {})
-        if changed.pop(region.partition.nodes, None) is None and not plan.refusals:
-            return
-        if plan.refusals:
-            note = f"shares its kernel with nodes on TFLite's kernels, as {plan.first_refusal()}"
-            partitions = tuple(replace(partition, note=note) for partition in plan.partitions)
-            changed[region.partition.nodes] = replace(plan, partitions=partitions)
-        partitions = tuple(
-            part
-            for own in first.partitions
-            for part in (changed[own.nodes].partitions if own.nodes in changed else [own])
-        )
-        refusals = {node: why for each in (first, *changed.values()) for node, why in each.refusals.items()}
-        present = replace(first, partitions=partitions, refusals=refusals)
-        self._show(present)
-        if any(why.kind >= Kind.UNSUPPORTED_BY_DEVICE for why in plan.refusals.values()):
-            self._judge(present)
-
-    def _show(self, plan: SubgraphPlan) -> None:
-        report, subgraphs = plan.report(), self.report.subgraphs
-        if self.driver.options.measure_timing:
-            for partition in report.partitions:
-                partition.timings = self._timings_of(plan.index, partition.nodes)
-        position = bisect.bisect_left(subgraphs, plan.index, key=attrgetter("index"))
-        is_shown = position < len(subgraphs) and subgraphs[position].index == plan.index
-        subgraphs[position : position + is_shown] = [report]
+    def _warn_of_nothing_delegated(self) -> None:
+        message = f"{self._name} took no node, so the model runs on TFLite's CPU kernels:"
+        warnings.warn(message + self.report.reasons(), NothingDelegatedWarning, stacklevel=2)
