@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 if TYPE_CHECKING:
     from nnapi_py.table import Definition
 
-    from .patterns import Pattern
+    from .pattern_kinds import Pattern
     from .target import Target
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -159,7 +159,7 @@ class Mappings:
         where: a condition on the captures, which it takes by name. Nodes that fail it are no match.
         when: a condition on the `Target`, as in `lambda target: target.backend == "neuron"`.
         """
-        from .patterns import Chain, Pattern, leaf_names  # which needs this module, to decode options
+        from .pattern_kinds import Chain, Pattern, leaf_names  # which needs this module, to decode options
 
         def register(function: F) -> F:
             if not isinstance(whole, Chain):

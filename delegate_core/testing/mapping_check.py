@@ -18,7 +18,7 @@ from ..agreement import Tolerance
 from ..engine.report import Report
 from ..graph import Graph
 from ..graph.codes import BUILTIN_CODES
-from ..mapping.patterns import Chain, Pattern
+from ..mapping.pattern_kinds import Chain, Pattern
 from ..mapping.refusal import Kind
 from ..mapping.registry import Mappings, Rewrite
 from .case import Case

@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 
 from ...graph.model import Node, Tensor
 from ...graph.options import BUILTIN_CODES, make_options
-from ...mapping.patterns import Absent, Chain, Either, Leaf, Named, Operator, Output, Pattern, find_matches
+from ...mapping.pattern_kinds import Absent, Chain, Either, Leaf, Named, Operator, Output, Pattern
+from ...mapping.patterns import find_matches
 from ...mapping.registry import Mappings, Rewrite
 from ...rewrites import resolve
 from ...rewrites.resolver import BUILTIN_RULES

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
-from delegate_core import Mappings
+from delegate_core import Mappings, NnapiDelegate
 from delegate_core.graph import GraphBuilder
 from delegate_core.mapping.patterns import ANY, capture, constant, find_matches, op
+from nnapi_py.codes import Op
 
 X = capture("x")
 SWISH = op("MUL", X, op("LOGISTIC", X))
@@ -132,6 +133,17 @@ def test_inputs_may_be_optional_or_unlisted():
         assert len(matches(g, outputs, op("FULLY_CONNECTED", X, constant(), *rest))) == count
 
 
+def test_a_pattern_sees_a_folded_node_and_the_match_leaves_it_out():
+    g = GraphBuilder()
+    stored = g.constant(np.int8([1, 2]), scale=0.5)
+    weights = g.op("DEQUANTIZE", stored, dtype="float32")
+    outputs = [g.op("MUL", g.input((2,)), weights) for _ in range(2)]
+    g.tensors[weights] = g.tensors[weights]._replace(data=np.float32([0.5, 1]))
+    found = matches(g, outputs, op("MUL", X, op("DEQUANTIZE", constant("stored"))), available=[1, 2])
+    assert [(match.nodes, match.inputs["stored"]) for match in found] == [((1,), stored), ((2,), stored)]
+    assert not matches(g, outputs[:1], "DEQUANTIZE", "MUL")
+
+
 def test_in_a_chain_each_node_feeds_only_the_next():
     g, _, gate, y = swish(fused_activation_function="RELU")
     assert matches(g, [y], "LOGISTIC", "MUL")[0].chain == tuple(g.nodes)
@@ -152,3 +164,13 @@ def test_in_a_chain_each_node_feeds_only_the_next():
 def test_a_mistake_in_a_rewrite_is_named_when_it_is_registered(mistake, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mistake(Mappings(builtin=False))
+
+
+def test_reading_a_tensor_that_the_match_computes_is_named_as_the_mistake():
+    mappings = Mappings()
+    mappings.rewrite(op("MUL", X, op("LOGISTIC", X).named("gate")))(
+        lambda b, x, gate: b.op(Op.MUL, x, gate, 0)
+    )
+    g, _, _, y = swish()
+    with pytest.raises(TypeError, match="reads gate, which it has to compute"):
+        NnapiDelegate(driver="stub", mappings=mappings).plan(g.write(y))
