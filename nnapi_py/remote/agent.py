@@ -216,7 +216,7 @@ class Agent:
             self._failure = _Stopped(calls[reply.label], reply.code)
             raise _Stopped(calls[reply.label], reply.code)
         if reply.outcome == Outcome.EMPTY_SLOT:
-            raise Error(f"{self.route.name} is out of memory or of descriptors")
+            raise Error(f"{self.route.name} could not allocate memory, or open a descriptor for it")
 
     def exchange(self, request: Request) -> Reply:
         """Send one request by itself, and deliver its answers."""

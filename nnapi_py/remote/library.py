@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ..codes import MAX_COPIED_VALUE_SIZE
 from ..declarations import Function
 from ..errors import InputError
 from ..library import Api, Library
@@ -40,13 +42,25 @@ class RemoteObject:
 
     value: Value
     lent: set[Any] = field(default_factory=set)
-    #: An execution's buffers, by role and index. For an event, those of an execution that is not yet awaited.
+    #: By role and index: an execution's buffers, those that an event has yet to bring back, or a model's
+    #: constants that lie in memories.
     buffers: dict[tuple[str, int], Span] = field(default_factory=dict)
     #: All the bytes of a memory that we have mapped.
     span: Span | None = None
+    #: A model's large constants that were set one by one, by index: the buffer, its length and its checksum.
+    constants: dict[int, tuple[Any, int, int]] = field(default_factory=dict)
     is_event: bool = False
+    #: The events that an event comes after.
+    after: list[RemoteObject] = field(default_factory=list)
     #: For an event that has been awaited: the result.
     result: int | None = None
+
+    def with_earlier(self) -> list[RemoteObject]:
+        """Itself, and every event that has completed once it has."""
+        found = [self]
+        for event in found:  # it grows while it is walked
+            found += [earlier for earlier in event.after if earlier not in found]
+        return found
 
 
 class RemoteLibrary(Library):
@@ -104,6 +118,8 @@ class RemoteLibrary(Library):
             raise self.remote.refusal(function.name, _LOCAL_ONLY[name])
         if name in _STARTS and arguments[0]:
             self._await_writers(self.object_at(arguments[0]))
+        if name == "Model_finish" and arguments[0]:
+            self._set_changed_constants(arguments[0])
         agent = self.agent
         with agent.turn():
             if code := agent.known_result(function.name):
@@ -149,21 +165,26 @@ class RemoteLibrary(Library):
             return [span for span in spans if span], [span for span in spans[1:] if span]
         if name == "Model_setOperandValueFromMemory":
             return filter(None, [_part_of_memory(call)]), ()
+        if name == "Model_finish":
+            return subject.buffers.values(), ()
         if name not in (*_COMPUTES, *_STARTS, "Event_wait"):
             return (), ()
-        buffers = [(role, span, span.mirror()) for (role, _), span in subject.buffers.items()]
-        used = {(mirror or span)[:3]: mirror or span for _, span, mirror in buffers}
-        written = {
-            (mirror or span)[:3]: mirror or span
-            for role, span, mirror in buffers
-            if mirror or role == "Output"
-        }
+        used, written = {}, {}
+        for holder in subject.with_earlier():
+            for (role, _), span in holder.buffers.items():
+                mirror = span.mirror()
+                part = mirror or span
+                used[part[:3]] = part
+                if mirror or role == "Output":
+                    written[part[:3]] = part
         return () if name == "Event_wait" else used.values(), () if name in _STARTS else written.values()
 
     def _record(self, name: str, call: Call, code: int) -> None:
         """Note what the call has made, and what the driver now holds."""
         if name == "Event_wait" and call.objects:
-            call.objects[0].result, call.objects[0].buffers = code, {}
+            call.objects[0].result = code
+            for event in call.objects[0].with_earlier():
+                event.buffers, event.after = {}, []
         made = []
         for pointer, slot in call.made:
             number = 0 if code else next(_pointers)
@@ -178,18 +199,38 @@ class RemoteLibrary(Library):
             holder.lent.update(call.lent)
         if name in _STARTS and made:
             made[0].is_event, made[0].buffers = True, dict(call.objects[0].buffers)
+            made[0].after = call.objects[1:]
         elif name.startswith(("Execution_setInput", "Execution_setOutput")):
             key = "Input" if "Input" in name else "Output", call.arguments[1]
             span = _part_of_memory(call) if name.endswith("FromMemory") else call.span
             call.objects[0].buffers.pop(key, None)
             if span:
                 call.objects[0].buffers[key] = span
-        elif name == "Model_setOperandValueFromMemory" and (span := _part_of_memory(call)):
-            call.objects[0].lent.add(span.block)
+        elif name.startswith("Model_setOperandValue"):
+            self._record_constant(name, call)
+
+    def _record_constant(self, name: str, call: Call) -> None:
+        model, index = call.objects[0], call.arguments[1]
+        model.constants.pop(index, None)
+        model.buffers.pop(("Input", index), None)
+        if name.endswith("FromMemory") and (span := _part_of_memory(call)):
+            model.buffers["Input", index] = span
+        elif name == "Model_setOperandValue" and not self.agent.deferring:
+            buffer, length = call.arguments[2:]
+            if length > MAX_COPIED_VALUE_SIZE and isinstance(buffer, self.api.ffi.CData) and buffer:
+                model.constants[index] = buffer, length, zlib.crc32(self.api.ffi.buffer(buffer, length))
+
+    def _set_changed_constants(self, pointer: Any) -> None:
+        """Android reads a large constant when its model is finished, and we have read it when it was set."""
+        model, set_value = self.object_at(pointer), f"{self.api.prefix}Model_setOperandValue"
+        for index, (buffer, length, checksum) in list(model.constants.items()):
+            if zlib.crc32(self.api.ffi.buffer(buffer, length)) != checksum:
+                getattr(self.lib, set_value)(pointer, index, buffer, length)
+        model.constants.clear()
 
     def _await_writers(self, execution: RemoteObject) -> None:
         """Wait for work in flight whose results this execution reads, where they must pass through here."""
-        for number, event in list(self._objects.items()):
+        for number, event in self._objects.copy().items():  # the collector may free some meanwhile
             results = [span for (role, _), span in event.buffers.items() if role == "Output"]
             if event.is_event and any(
                 span.needs_copy_from(result) for span in execution.buffers.values() for result in results

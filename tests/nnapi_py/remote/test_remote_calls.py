@@ -1,7 +1,9 @@
 """What crosses the link and what it costs. support/through_agent.py repeats the bindings' own tests too."""
 
 import gc
+import json
 import os
+import runpy
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -16,8 +18,10 @@ import stub_driver
 from nnapi_py import InputError, Operation
 from nnapi_py.remote import Remote
 from support.bindings import NULL_DRIVER, X, add_model, build_library
+from support.c_client import Client
 from support.echo import build_echo_driver, check_echo_driver
 from support.libraries import build_support_library
+from support.shared import shared
 from support.stand_ins import null_driver_with
 
 
@@ -115,6 +119,9 @@ def test_an_execution_reads_what_one_in_flight_writes(nnapi, middle):
     second = add_model(nnapi, (size,)).compile().bind([between, between], [result])
     with first.submit(after=[]) as event:
         second.submit(after=[event]).wait()
+        assert_array_equal(between[:16], 2 * X)
+        between[:] = 5
+    assert_array_equal(between, 5)
     assert_array_equal(result, np.concatenate([4 * X, np.full(size - 16, 2)]))
 
 
@@ -211,3 +218,44 @@ def test_hardware_buffers_are_allocated_on_the_device_and_given_back(tmp_path, m
         add_model(runtime).compile().bind([X, X], [memory]).invoke()
         assert linker.get_int32(held) == 11
     assert linker.get_int32(held) == 0
+
+
+def test_a_dma_buffer_comes_from_the_devices_heap(tmp_path, monkeypatch):
+    heap = """
+        #define _GNU_SOURCE
+        #include <sys/mman.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        int ioctl(int fd, unsigned long code, struct { long size; int fd; } *request) {
+            if (code != 0xC0184800) return syscall(SYS_ioctl, fd, code, request);
+            return ftruncate(request->fd = memfd_create("dma-buf", 0), request->size);
+        }"""
+    monkeypatch.setenv("LD_PRELOAD", str(build_library(tmp_path / "libheap.so", heap, "-w")))
+    monkeypatch.setattr(neuron_py.memory, "DMA_HEAPS", str(tmp_path))
+    (tmp_path / "system").touch()
+    runtime = neuron_py.load("stub", remote="local")
+    with pytest.raises(nnapi_py.Error, match="could not allocate"):
+        runtime.dma_memory(64, "absent")
+    output = runtime.dma_memory(64).view(np.float32)
+    add_model(runtime).compile().bind([X, X], [output]).invoke()
+    assert_array_equal(output, 2 * X)
+
+
+def test_androids_recorded_call_sequences_get_the_same_answers_through_an_agent(nnapi):
+    """All but those that pass a descriptor."""
+    replayer = runpy.run_path(Path(__file__).parents[2] / "stub_driver/runtime/test_call_sequences.py")[
+        "Replay"
+    ]
+    lines = shared("nnapi-verdicts", "calls.jsonl").read_text().splitlines()
+    sequences, differing = (
+        [json.loads(line) for line in lines if "Fd" not in line and "AHardware" not in line],
+        {},
+    )
+    for sequence in sequences:
+        with Client() as client:
+            client.ffi, client.lib = nnapi.ffi, nnapi.lib
+            replay = replayer(client)
+            if found := [difference for step in sequence["calls"] for difference in replay.differences(step)]:
+                differing[sequence["name"]] = found
+    assert len(sequences) > 150
+    assert differing == {}
