@@ -46,8 +46,8 @@ def open_driver(
 class Loader:
     """Opens libraries in this process. `opened` keeps them, by API and name and by API and handle."""
 
-    #: What messages call the machine.
-    machine = "This machine"
+    #: For messages about another machine: " on" and its name.
+    where = ""
 
     def __init__(self, linker: Linker, opened: MutableMapping[object, Library]) -> None:
         self._linker, self._opened = linker, opened
@@ -61,7 +61,7 @@ class Loader:
         library = self._open_system_library(api)
         if library is not None and not (library.is_stub and self.may_use_stub):
             return library
-        lacks = f"{self.machine} has no {api.title} library"
+        lacks = f"This machine has no {api.title} library"
         if not stub_fallback:
             raise LoadError(
                 f"{lacks}, so no driver to test. Name one with --driver, reach a device with --remote, "
@@ -93,7 +93,9 @@ class Loader:
             handle = observed("dlopen", self._linker.open, name)
             addresses = find_functions(api, self._linker, handle)
         except OSError as error:
-            raise LoadError(f"The {api.title} library could not be loaded.", [(name, str(error))]) from None
+            raise LoadError(
+                f"The {api.title} library could not be loaded{self.where}.", [(name, str(error))]
+            ) from None
         # One Library for all the names of a file, so that its handles are accepted whichever name made them.
         library = self._opened.get((api, handle)) or self.new_library(
             api, self._path(name, addresses), addresses
@@ -117,7 +119,7 @@ class Loader:
             except LoadError as error:
                 attempts += error.attempts
         if not (self.may_use_stub and all(is_absent(*attempt) for attempt in attempts)):
-            raise LoadError(f"The system's {api.title} library could not be loaded.", attempts)
+            raise LoadError(f"The system's {api.title} library could not be loaded{self.where}.", attempts)
         return None
 
 

@@ -144,7 +144,7 @@ class RemoteLoader(Loader):
     def __init__(self, remote: Remote) -> None:
         super().__init__(remote.linker, remote._libraries)
         self._remote, self._is_local = remote, remote.name == "local"
-        self.machine = "This machine" if self._is_local else remote.name
+        self.where = "" if self._is_local else f" on {remote.name}"
         self.may_use_stub = self._is_local
 
     def locate(self, driver: str) -> str:
@@ -159,7 +159,7 @@ class RemoteLoader(Loader):
 
     def stub_path(self, api: Api) -> str:
         if not self._is_local:
-            raise InputError(f'The stub is on this machine, not on {self.machine}: use the remote "local".')
+            raise InputError(f'The stub is on this machine, not{self.where}: use the remote "local".')
         return self.locate(super().stub_path(api))
 
     def new_library(self, api: Api, path: str, addresses: Mapping[str, int]) -> Library:

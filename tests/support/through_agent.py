@@ -8,6 +8,7 @@ import functools
 import marshal
 import pickle
 import types
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,9 @@ _blocks = []
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.path in {_TESTS / name for name in FILES}:
+    if metafunc.definition.path in {_TESTS / name for name in FILES} and find_spec(
+        "ziglang"
+    ):  # ARM runs lack it
         metafunc.parametrize("_where", ["here", "agent"], indirect=True)
 
 

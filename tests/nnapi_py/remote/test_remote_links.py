@@ -113,7 +113,7 @@ def test_serials_and_paths_are_never_code(device, tmp_path, monkeypatch):
 
 
 def test_a_device_never_gets_the_stub(device):
-    with pytest.raises(LoadError, match=r"libneuralnetworks\.so.*No such file"):
+    with pytest.raises(LoadError, match=r"on adb:PHONE1\.\s+libneuralnetworks\.so.*No such file"):
         nnapi_py.load(remote="adb")
     with pytest.raises(InputError, match='use the remote "local"'):
         nnapi_py.load("stub", remote="adb")
