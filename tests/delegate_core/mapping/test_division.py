@@ -8,7 +8,7 @@ import pytest
 import stub_driver
 from delegate_core import NnapiDelegate, Session
 from delegate_core.graph import GraphBuilder
-from delegate_core.testing.expected import CannotRun
+from delegate_core.testing.strategies.draft import OLD_RUNTIME
 from nnapi_py import DriverError
 from support.lowerings import operations, refusal
 
@@ -75,6 +75,7 @@ def test_a_zero_divisor_is_an_error_as_in_tflite(op, kind):
         delegated(b, y, x, np.array([9, zero], kind[0]))
 
 
+@pytest.mark.skipif(OLD_RUNTIME, reason="tflite-runtime overflows on tiny quotients, and has no int8 DIV")
 @pytest.mark.parametrize(("dtype", "middle"), [("uint8", 128), ("int8", 0)])
 def test_quantised_division_of_every_pair(dtype, middle):
     steps = np.arange(-128, 128)
@@ -88,7 +89,4 @@ def test_quantised_division_of_every_pair(dtype, middle):
         zero_point=middle - 20,
     )
     inputs = (steps + middle).astype(dtype)[:, None], (steps[steps != 0] + middle).astype(dtype)
-    try:
-        assert "DIV" in operations(b, y, *inputs)
-    except CannotRun:
-        pytest.skip(f"this TFLite is too old to divide {dtype}")
+    assert "DIV" in operations(b, y, *inputs)
