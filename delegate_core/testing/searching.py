@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-import itertools
 import os
 import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import hypothesis
 from hypothesis.strategies import SearchStrategy
 
-from stub_driver.seeded import seeded
+from stub_driver.searching import Search
 
 from ..agreement import random_inputs, run_interpreter
 from ..graph import Graph, write
@@ -50,10 +48,13 @@ def search(
     save_to: the folder for that example; by default a new temporary one.
     journal: a .tflite path where each example is saved before it runs, in case the driver kills the process.
     """
-    failures: list[tuple[Case, Exception]] = []
-    shrinks = itertools.count()
 
-    def fails(case: Case) -> bool:
+    def as_case(drawn: Case | Graph) -> Case:
+        return (
+            Case(drawn, tuple(map(tuple, random_inputs(drawn, seed)))) if isinstance(drawn, Graph) else drawn
+        )
+
+    def attempt(case: Case) -> Exception | None:
         if journal is not None:
             case.save(journal)
         try:
@@ -61,28 +62,15 @@ def search(
         except MissingRuntimeError:
             raise  # no case is to blame
         except Exception as error:
-            failures.append((case, error))  # each is simpler than the last
-            return True
-        return False
+            return error
+        return None
 
-    @seeded(seed, examples)
-    @hypothesis.given(strategy)
-    def run(case: Case | Graph) -> None:
-        if isinstance(case, Graph):
-            case = Case(case, tuple(map(tuple, random_inputs(case, seed))))
-        if failures and next(shrinks) > _MOST_SHRINKS:
-            raise _Enough
-        if fails(case):
-            raise _Found
-
-    try:
-        run()
-    except (_Found, _Enough, hypothesis.errors.Flaky):
-        if not failures:  # it is the strategy that doesn't repeat itself
-            raise
-    if failures:
-        _drop_nodes(failures[-1][0], fails)
-        case, error = failures[-1]
+    searching = Search(attempt)
+    with searching.limited(tries=_MOST_SHRINKS):
+        searching.draw(strategy.map(as_case), examples, seed)
+    if searching.found:
+        _drop_nodes(searching.found[0], searching)
+        case, error = searching.found
         path = _save(case, name, save_to)
         ours = isinstance(error, CheckFailed)
         problem = str(error) if ours else f"{type(error).__name__}: {error}"
@@ -90,15 +78,7 @@ def search(
         raise CheckFailed(message, case, path) from (None if ours else error)
 
 
-class _Found(Exception):
-    """Stands for every failure, so that shrinking may move from one kind to another."""
-
-
-class _Enough(BaseException):
-    """Ends shrinking, which hypothesis limits only by time."""
-
-
-def _drop_nodes(case: Case, fails: Callable[[Case], bool]) -> None:
+def _drop_nodes(case: Case, searching: Search[Case, Exception]) -> None:
     """Try the case with ever fewer nodes, feeding the rest what TFLite computes in their place."""
     if not can_be_cut(case):
         return
@@ -107,11 +87,7 @@ def _drop_nodes(case: Case, fails: Callable[[Case], bool]) -> None:
         runs = run_interpreter(make_interpreter(write(exposed.graph)), case.invocations)
     except (RuntimeError, ValueError):
         return
-    kept = exposed.computing
-    for position in reversed(exposed.computing):
-        rest = [other for other in kept if other != position]
-        if rest and fails(exposed.cut(rest, runs)):
-            kept = rest
+    searching.drop(exposed.computing, lambda kept: exposed.cut(kept, runs) if kept else None)
 
 
 def _save(case: Case, name: str, folder: Folder | None) -> Path:

@@ -29,7 +29,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="stub|PATH",
         help="the stub, or the path of a library; default: the system's",
     )
-    add("--nnapi-device", metavar="NAME", help="default: the first accelerator")
+    add("--nnapi-remote", metavar="adb[:SERIAL]|ssh:HOST|local", help="the machine that has the driver")
+    add("--nnapi-device", "--nnapi-accelerator-name", metavar="NAME", help="default: the first accelerator")
     add("--nnapi-profile", metavar="NAME|FILE", help="the stub's profile")
     add("--nnapi-examples", type=int, metavar="N", help="models for each operation in each type")
     add("--nnapi-seed", type=int, metavar="N", help="another seed gives other models")
@@ -66,19 +67,21 @@ def nnapi_profile(pytestconfig: pytest.Config) -> Iterator[Profile]:
 
 @pytest.fixture(scope="module")
 def nnapi_target(pytestconfig: pytest.Config, nnapi_profile: Profile) -> Target:
-    """The chosen `backend`, `driver` and `device`. A profile with no driver chooses the stub."""
+    """The chosen `backend`, `driver`, `device` and `remote`. A profile with no driver chooses the stub."""
     from .conformance import Target
 
     option = pytestconfig.option
     driver = option.nnapi_driver or ("stub" if option.nnapi_profile else None)
-    return Target(option.nnapi_backend, driver, option.nnapi_device)
+    return Target(option.nnapi_backend, driver, option.nnapi_device, option.nnapi_remote)
 
 
 @pytest.fixture(scope="module")
 def nnapi_runtime(nnapi_target: Target) -> Iterator[Runtime]:
-    """The chosen driver, loaded into this process."""
+    """The chosen driver, loaded into this process or into an agent."""
     with nnapi_target.load() as runtime:
         yield runtime
+    if runtime.remote:
+        runtime.remote.close()
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +92,7 @@ def nnapi_device(nnapi_target: Target, nnapi_runtime: Runtime) -> Device | None:
 
 @pytest.fixture(scope="module")
 def nnapi_suite(pytestconfig: pytest.Config, nnapi_target: Target) -> Iterator[Suite]:
-    """The chosen driver in a child process, ready for conformance checks. It needs hypothesis."""
+    """The chosen driver in another process, ready for conformance checks. It needs hypothesis."""
     from .conformance import Settings, Suite, Tolerances
 
     options = {name: pytestconfig.getoption(f"nnapi_{name}") for name in (*_SETTINGS, *_TOLERANCES)}

@@ -12,7 +12,6 @@ from nnapi_py.comparison import Margin
 from nnapi_py.comparison import mismatch as mismatch
 from nnapi_py.spec import Array, ModelSpec, Operand
 
-Tolerance = Margin
 FLOAT32 = Margin(1e-5, 5 * 2.0**-23)
 FLOAT16 = Margin(5 * 2.0**-10, 5 * 2.0**-10)
 

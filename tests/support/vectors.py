@@ -1,15 +1,10 @@
 """Android's CTS vectors in ../shared/nnapi-cts, as models with inputs and expected outputs."""
 
-import base64
-import json
-import lzma
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from nnapi_py.codes import Op, OperandCode
-from nnapi_py.spec import DTYPES, OMITTED, SCALAR_TYPES, ChannelScales, ModelSpec, Operand, Operation
+from nnapi_py.spec import SCALAR_TYPES, ModelSpec
 from stub_driver import tolerance
+from stub_driver.conformance.vectors import read_entries, vector_case
 from support.shared import shared, shared_names
 
 #: File names to parametrise over.
@@ -54,56 +49,18 @@ class Vector:
 
 def load_vectors(file_name):
     """The cases in one file, such as "ADD.jsonl.xz"."""
-    with lzma.open(shared("nnapi-cts", file_name), "rt") as lines:
-        return [_vector(json.loads(line)) for line in lines]
+    return [_vector(entry) for entry in read_entries(shared("nnapi-cts", file_name))]
 
 
-def _vector(case):
-    main = case["main"]
-    inputs = [main["operands"][index] for index in main["inputs"]]
-    outputs = [main["operands"][index] for index in main["outputs"]]
-    spec = _spec(main, case["referenced"])
-    spec.relaxed = case["relaxed"]
+def _vector(entry):
+    case = vector_case(entry)
     return Vector(
-        name=case["name"],
-        spec=spec,
-        inputs=[_array(entry) if entry["data"] else None for entry in inputs],
-        expected=[_array(entry) for entry in outputs],
-        ignored=[entry.get("ignored", False) for entry in outputs],
-        expect_failure=case["expect_failure"],
-        feature_level=case["feature_level"],
-        multinomial_tolerance=case.get("multinomial_tolerance"),
+        name=case.label,
+        spec=case.spec,
+        inputs=list(case.inputs),
+        expected=list(case.expected),
+        ignored=[position in case.ignored for position in range(len(case.expected))],
+        expect_failure=bool(case.mistake),
+        feature_level=entry["feature_level"],
+        multinomial_tolerance=entry.get("multinomial_tolerance"),
     )
-
-
-def _spec(subgraph, referenced):
-    return ModelSpec(
-        operands=[_operand(entry, referenced) for entry in subgraph["operands"]],
-        operations=[
-            Operation(Op[entry["type"]], tuple(entry["inputs"]), tuple(entry["outputs"]))
-            for entry in subgraph["operations"]
-        ],
-        inputs=list(subgraph["inputs"]),
-        outputs=list(subgraph["outputs"]),
-    )
-
-
-def _operand(entry, referenced):
-    code = OperandCode[entry["type"]]
-    value = channels = None
-    if entry["lifetime"] == "constant":
-        value = _array(entry).item() if code in SCALAR_TYPES else _array(entry)
-    elif entry["lifetime"] == "omitted":
-        value = OMITTED
-    elif entry["lifetime"] == "subgraph":
-        value = _spec(referenced[entry["subgraph"]], referenced)
-    if "channel_scales" in entry:
-        channels = ChannelScales(np.array(entry["channel_scales"], np.float32), entry["channel_dim"])
-    scale = float(np.float32(entry["scale"]))
-    return Operand(code, tuple(entry["dims"]), scale, entry["zero_point"], value, channels)
-
-
-def _array(entry):
-    """The operand's data. It stays flat where it doesn't fill the declared shape."""
-    flat = np.frombuffer(base64.b64decode(entry["data"]), DTYPES[OperandCode[entry["type"]]])
-    return flat.reshape(entry["dims"]) if flat.size == np.prod(entry["dims"]) else flat

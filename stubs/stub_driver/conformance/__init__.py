@@ -9,16 +9,18 @@ if TYPE_CHECKING:
     from .case import PROPERTIES, Broken, Case
     from .junit import junit_xml
     from .reference import Tolerances
-    from .results import Finding, Report, Row
+    from .results import Finding, Report, Row, differences, read_report
+    from .run import Interrupted, conform
     from .script import replay
     from .settings import Settings
-    from .suite import Suite, conform
+    from .suite import Suite
     from .target import Target
 
 _HOMES = {
     **dict.fromkeys(("PROPERTIES", "Broken", "Case"), "case"),
-    **dict.fromkeys(("Finding", "Report", "Row"), "results"),
-    **dict.fromkeys(("Suite", "conform"), "suite"),
+    **dict.fromkeys(("Finding", "Report", "Row", "differences", "read_report"), "results"),
+    **dict.fromkeys(("Interrupted", "conform"), "run"),
+    "Suite": "suite",
     "Settings": "settings",
     "Target": "target",
     "Tolerances": "reference",
@@ -30,6 +32,7 @@ __all__ = [
     "Broken",
     "Case",
     "Finding",
+    "Interrupted",
     "Report",
     "Row",
     "Settings",
@@ -37,7 +40,9 @@ __all__ = [
     "Target",
     "Tolerances",
     "conform",
+    "differences",
     "junit_xml",
+    "read_report",
     "replay",
 ]
 

@@ -1,80 +1,209 @@
-"""An execution's buffers, with guard bytes around each."""
+"""Buffers for a driver, laid out in one of several ways, with guard bytes around each."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Sequence
-from functools import partial
+import ctypes
+import enum
+import mmap
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from nnapi_py import Compilation, Memory, Runtime
 from nnapi_py.execution import Execution
 from nnapi_py.spec import Array
 
 from .case import Broken
 
+FILL, OTHER_FILL = 0xA5, 0x5A
 _GAP = 128
 #: An overrun of up to a page stays within our own memory.
 _TAIL = 4096
+#: A multiple of every page size, and more than 16 bits can count.
+FAR = 1 << 16
+
+
+class Place(enum.Enum):
+    """Where buffers lie. The values say so in messages."""
+
+    ALIGNED = "aligned buffers"
+    UNALIGNED = "buffers that are aligned only to their elements"
+    PAGE_END = "buffers that end where readable memory does"
+    PADDED = "padded buffers"
+    ROOMY = "outputs with room to spare"
+    SHORT = "outputs that are too short"
+    MEMORY = "buffers at offsets in one shared memory"
+    FAR_MEMORY = "buffers far into a memory that starts far into its file"
+    MEMORIES = "a shared memory for each buffer"
+    DEVICE = "the device's own memory"
+
+
+class Span(NamedTuple):
+    """The bytes of a block that are lent to the driver. They begin with an array like `like`."""
+
+    block: int
+    start: int
+    length: int
+    like: Array | None
+
+
+class Layout(NamedTuple):
+    """The size of each block, and the spans of the inputs and then of the outputs."""
+
+    place: Place
+    blocks: list[int]
+    spans: list[Span]
+    inputs: int
+
+    @classmethod
+    def of(
+        cls, inputs: Sequence[Array | None], outputs: Sequence[Array], place: Place = Place.ALIGNED
+    ) -> Layout:
+        """The layout for arrays like these. An input of None is omitted."""
+        layout = cls(place, [], [], len(inputs))
+        end = FAR if place is Place.FAR_MEMORY else 0
+        for position, array in enumerate((*inputs, *outputs)):
+            length = 0 if array is None else _length(array, place, position >= len(inputs))
+            if place in (Place.MEMORIES, Place.DEVICE, Place.PAGE_END):
+                start = -length % mmap.PAGESIZE if place is Place.PAGE_END else 0
+                layout.spans.append(Span(position, start, length, array))
+                layout.blocks.append(max(start + length, 1))
+                continue
+            start = end + -end % _GAP + _GAP
+            if array is not None and place in (Place.UNALIGNED, Place.MEMORY, Place.FAR_MEMORY):
+                start += array.itemsize * (1 + 2 * (position % 4))
+            layout.spans.append(Span(0, start, length, array))
+            end = start + length
+        layout.blocks[:] = layout.blocks or [end + _TAIL]
+        return layout
+
+
+def _length(array: Array, place: Place, is_output: bool) -> int:
+    if place is Place.PADDED or (place is Place.ROOMY and is_output):
+        return array.nbytes + -array.nbytes % 64 + 64
+    if place is Place.SHORT and is_output:
+        return max(array.nbytes - array.itemsize, 1)
+    return max(array.nbytes, is_output)  # a length of 0 would omit an empty output
 
 
 class Buffers:
-    """One block that holds the inputs, and outputs like `expected`. Every other byte is `fill`."""
+    """The blocks of a layout. `inputs` and `outputs` are views of them, and every other byte is a guard."""
 
-    def __init__(
-        self,
-        inputs: Sequence[Array],
-        expected: Sequence[Array],
-        fill: int = 0xA5,
-        allocate: Callable[[int], Array] | None = None,
-    ) -> None:
-        arrays, self.fill = [*inputs, *expected], fill
-        starts = list(
-            itertools.accumulate((a.nbytes + -a.nbytes % _GAP + _GAP for a in arrays), initial=_GAP)
-        )
-        self._block = (allocate or partial(np.empty, dtype=np.uint8))(starts[-1] + _TAIL)
-        self._spans = [slice(start, start + array.nbytes) for start, array in zip(starts, arrays)]
-        views = [self._block[span].view(a.dtype).reshape(a.shape) for span, a in zip(self._spans, arrays)]
-        self.inputs, self.outputs = views[: len(inputs)], views[len(inputs) :]
-        self.reset(inputs)
+    def __init__(self, runtime: Runtime, layout: Layout, compilation: Compilation | None = None) -> None:
+        self.layout, self._runtime = layout, runtime
+        #: The shared memory that holds each block, if any does.
+        self.memories: list[Memory] = []
+        self._blocks = [self._allocate(size) for size in layout.blocks]
+        self._lent = [self._blocks[block][start : start + length] for block, start, length, _ in layout.spans]
+        views = [
+            lent
+            if like is None or like.nbytes > lent.size
+            else lent[: like.nbytes].view(like.dtype).reshape(like.shape)
+            for lent, (*_, like) in zip(self._lent, layout.spans)
+        ]
+        self.inputs, self.outputs = views[: layout.inputs], views[layout.inputs :]
+        self._on_device = self._device_memories(compilation) if compilation else []
+        if runtime.remote:
+            for block in self._blocks:
+                runtime.remote.mirror(block)
 
-    def reset(self, inputs: Sequence[Array]) -> None:
-        """Write these inputs, and wipe the rest."""
-        self._block[:] = self.fill
+    def _allocate(self, size: int) -> Array:
+        place = self.layout.place
+        if place is Place.PAGE_END:
+            return _before_unreadable_page(size)
+        if place is Place.FAR_MEMORY and not self._runtime.remote and self._runtime.backend == "nnapi":
+            with self._runtime.memory(FAR + size) as whole:
+                assert whole.fd is not None
+                self.memories.append(self._runtime.memory_from_fd(whole.fd, size, FAR, writable=True))
+        elif place in (Place.MEMORY, Place.FAR_MEMORY, Place.MEMORIES, Place.DEVICE):
+            self.memories.append(self._runtime.memory(size))
+        else:
+            room = np.empty(size + _GAP, np.uint8)
+            return room[-room.ctypes.data % _GAP :][:size]
+        return self.memories[-1].view()
+
+    def _device_memories(self, compilation: Compilation) -> list[Memory]:
+        """The blocks only stage what goes in and out of these."""
+        memories = []
+        for position in range(len(self._lent)):
+            with self._runtime.memory_desc() as description:
+                if position < self.layout.inputs:
+                    description.add_input_role(compilation, position)
+                else:
+                    description.add_output_role(compilation, position - self.layout.inputs)
+                description.finish()
+                memories.append(description.allocate())
+        return memories
+
+    def write(self, inputs: Sequence[Array | None], fill: int = FILL) -> Buffers:
+        """Write these inputs, and set every other byte to `fill`."""
+        self.fill = fill
+        for block in self._blocks:
+            block[:] = fill
         for view, array in zip(self.inputs, inputs):
-            view[...] = array
-        self._before = self._block.copy()
+            if array is not None:
+                view[...] = array
+        self._before = [block.copy() for block in self._blocks]
+        for staged, memory in zip(self.memories[: self.layout.inputs], self._on_device):
+            staged.copy_to(memory)
+        return self
 
-    def lend(self, execution: Execution) -> Execution:
-        """Give the execution all its buffers."""
-        for index, view in enumerate(self.inputs):
-            execution.set_input(index, view)
-        for index, view in enumerate(self.outputs):
-            execution.set_output(index, view)
+    def lend(self, execution: Execution, backwards: bool = False) -> Execution:
+        """Give the execution all its buffers: the first input first, or else the last output first."""
+        count = self.layout.inputs
+        if self.layout.place is Place.PADDED:
+            execution.enable_padding()
+        for position, span in list(enumerate(self.layout.spans))[:: -1 if backwards else 1]:
+            buffer = self._on_device[position] if self._on_device else self._lent[position]
+            if position >= count:
+                execution.set_output(position - count, buffer)
+            elif span.like is None:
+                execution.set_input(position, None)
+            else:
+                is_whole = span.length == span.like.nbytes and not self._on_device  # then it shows its shape
+                execution.set_input(position, self.inputs[position] if is_whole else buffer)
         return execution
 
-    def check_guards(self, mode: str) -> None:
-        """Raise if anything but the outputs has changed."""
-        changed = self._block != self._before
-        for span in self._spans[len(self.inputs) :]:
-            changed[span] = False
-        if changed.any():
-            place = self._place(int(changed.argmax()))
-            raise Broken("writes", f"{mode} changed {changed.sum()} bytes outside the outputs, from {place}")
+    def check_guards(self, name: str = "input") -> None:
+        """Raise if anything but the outputs has changed. `name` is what to call the other buffers."""
+        count = self.layout.inputs
+        for staged, memory in zip(self.memories[count:], self._on_device[count:]):
+            memory.copy_to(staged)
+        for block, start, length, _ in self.layout.spans[count:]:
+            self._before[block][start : start + length] = self._blocks[block][start : start + length]
+        for number, (now, before) in enumerate(zip(self._blocks, self._before)):
+            if (changed := now != before).any():
+                place = self._place(number, int(changed.argmax()), name)
+                raise Broken("writes", f"it changed {changed.sum()} bytes outside the outputs, from {place}")
 
-    def _place(self, offset: int) -> str:
-        names = [f"input {index}" for index in range(len(self.inputs))]
-        names += [f"output {index}" for index in range(len(self.outputs))]
-        distances = [max(span.start - offset, offset + 1 - span.stop) for span in self._spans]
-        nearest = distances.index(min(distances))
-        span = self._spans[nearest]
-        return f"offset {offset - span.start} of {names[nearest]}, which has {span.stop - span.start} bytes"
-
-    def untouched(self, position: int) -> Array:
-        """For each element of an output, whether it still holds the fill."""
-        output = self.outputs[position]
-        return (output.reshape(-1, 1).view(np.uint8) == self.fill).all(axis=1)
+    def _place(self, block: int, offset: int, name: str) -> str:
+        position, span = min(
+            (found for found in enumerate(self.layout.spans) if found[1].block == block),
+            key=lambda found: max(found[1].start - offset, offset + 1 - found[1].start - found[1].length),
+        )
+        count = self.layout.inputs
+        label = f"{name} {position}" if position < count else f"output {position - count}"
+        return f"offset {offset - span.start} of {label}, which has {span.length} bytes"
 
     def results(self) -> list[Array]:
         """Copies of the outputs. Any byte but 0 is a true boolean."""
         return [np.array(view.view(np.uint8) != 0 if view.dtype == bool else view) for view in self.outputs]
+
+    def untouched(self, position: int) -> Array:
+        """For each element of an output, whether it still holds the fill."""
+        output = self.outputs[position].reshape(-1).view(f"u{self.outputs[position].itemsize}")
+        return output == int.from_bytes(bytes([self.fill]) * output.itemsize, "little")
+
+    def close(self) -> None:
+        """Free the memories."""
+        for memory in (*self._on_device, *self.memories):
+            memory.close()
+
+
+def _before_unreadable_page(size: int) -> Array:
+    """`size` bytes, after which any access is a crash."""
+    size += -size % mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE, mmap.MAP_PRIVATE), np.uint8)
+    ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + size), ctypes.c_size_t(mmap.PAGESIZE), 0)
+    return pages[:size]

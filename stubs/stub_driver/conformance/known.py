@@ -11,13 +11,13 @@ from nnapi_py.codes import OperandCode
 from nnapi_py.files import write_atomically
 
 from .case import PROPERTIES
-from .results import Finding
+from .results import LOAD, Finding
 from .variants import named_operations
 
 FORMAT_VERSION = 1
 ANY = "*"
 #: The rows of a report that are not operations, and whose failures can be known.
-GRAPHS, CALLS = "graphs", "calls"
+COMBINED = GRAPHS, LIFETIME, CALLS = "graphs", "lifetime", "calls"
 
 _HEADER = f"version {FORMAT_VERSION}"
 _MAX_FILE_SIZE = 1 << 20
@@ -72,19 +72,20 @@ def _entry(words: list[str]) -> Known:
         raise ValueError(f"{property!r} is not a property; they are {', '.join(PROPERTIES)}")
     if type.upper() not in (ANY, *OperandCode.__members__):
         raise ValueError(f"{type!r} is not an operand type, such as TENSOR_FLOAT32")
-    is_row = operation.lower() in (ANY, GRAPHS, CALLS)
+    is_row = operation.lower() in (ANY, *COMBINED)
     return Known(
         operation.lower() if is_row else named_operations([operation])[0].name, property.lower(), type.upper()
     )
 
 
 def add_known(path: str | os.PathLike[str], findings: Iterable[Finding]) -> None:
-    """Add an entry for each finding that has a case. A file that exists keeps its entries and comments."""
+    """Add an entry for each finding but one in loading. A file that exists keeps its entries and comments."""
     exists = os.path.exists(path)
     listed = read_known(path) if exists else []
     lines = _text(path).splitlines() if exists else [_HEADER]
     for finding in findings:
         entry = Known(finding.operation, finding.property, finding.type or ANY)
-        if finding.case and not any(known.covers(*entry) for known in listed):
+        if finding.operation != LOAD and not any(known.covers(*entry) for known in listed):
+            listed.append(entry)
             lines.append(f"{entry}  # {' '.join(finding.message.split())}")
     write_atomically(path, "".join(f"{line}\n" for line in lines).encode())

@@ -3,45 +3,60 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 
 from nnapi_py import DriverError
-from nnapi_py.spec import Array
 
-from ..executor import Executor
-from ..tolerance import EXACT, mismatch
-from .buffers import Buffers
 from .case import Broken, Case
-from .modes import Runs
-from .reference import Tolerances, disagreement, specified
+from .performer import Performer, Unavailable
+from .reference import Tolerances, disagreement
 from .sequences import Walk
+from .steps import Step, Together, Watch
 from .target import Subject
+from .trials import NEW_INPUTS, TRIALS, Setup, possible
 
 
-def check(subject: Subject, case: Case, tolerances: Tolerances | None = None) -> bool:
+def trials_of(case: Case, abilities: Sequence[str]) -> list[str]:
+    """The names of the trials that a runtime with these abilities puts the case through."""
+    quick = possible(abilities, quick=True)
+    if case.trials is None:
+        return [NEW_INPUTS, *quick]
+    if unknown := set(case.trials) - TRIALS.keys():
+        raise ValueError(f"there is no trial named {unknown.pop()!r}")
+    return [NEW_INPUTS, *(name for name in case.trials if set(TRIALS[name].needs) <= set(abilities))]
+
+
+def check(subject: Subject, case: Case, tolerances: Tolerances) -> bool:
     """Raise `Broken` for the first property that fails. Returns False for an unsupported model."""
     if case.mistake:
         _check_rejected(subject, case)
         return True
-    expected = Executor(case.spec).run(case.inputs)
-    with _failing("compiles"), subject.runtime.model(case.spec) as model:
-        if not subject.supports(model):
-            return False
+    setup = Setup(case, subject.info.abilities)
+    with closing(Performer(subject, tolerances)) as performer:
+
+        def perform(steps: Iterable[Step]) -> None:
+            listed = list(steps)
+            if any(isinstance(step, Together | Watch) for step in listed):
+                performer.perform(listed)  # a batch would keep other threads out, and delay frees
+            else:
+                subject.runtime.library.batch(lambda: performer.perform(listed))
+
+        with _failing("compiles"):
+            try:
+                perform([setup.model] if case.calls else [setup.model, setup.compilation])
+            except Unavailable:
+                return False
         if case.calls:
             with _failing("calls"):
-                results = Walk(subject, case, expected).run()
-            _check_agrees(case, results, expected, tolerances, "calls")
+                results = Walk(subject, case, setup.sample.expected).run()
+            if problem := disagreement(case, results, setup.sample.expected, tolerances):
+                raise Broken("calls", problem)
             return True
-        with subject.compile(model) as compilation:
-            runs = Runs(subject, case, expected)
-            with _failing("runs"):
-                first, second = (runs.run(compilation, buffers=runs.buffers(fill)) for fill in (0xA5, 0x5A))
-            _check_written(case, first, second)
-            results = first.results()
-            _check_same("repeats", case, results, [("a second execution", second)])
-            _check_agrees(case, results, expected, tolerances, "agrees")
-            _check_same("modes", case, results, runs.in_other_modes(compilation))
-            _check_same("caches", case, results, runs.from_stores(model, compilation))
+        with _failing("runs"):
+            perform(setup.first_runs())
+        for name in trials_of(case, subject.info.abilities):
+            with _in_trial(name), _failing(TRIALS[name].property), suppress(Unavailable):
+                perform(TRIALS[name].steps(setup))
     return True
 
 
@@ -52,6 +67,16 @@ def _failing(property: str) -> Iterator[None]:
         yield
     except DriverError as error:
         raise Broken(property, str(error), error.call) from None
+
+
+@contextmanager
+def _in_trial(name: str) -> Iterator[None]:
+    """Name the trial in a failure. Wrong results count against its property, since plain ones were right."""
+    try:
+        yield
+    except Broken as broken:
+        property = broken.property if broken.property == "writes" else TRIALS[name].property
+        raise Broken(property, f"with {name}: {broken.message}", broken.call, trial=name) from None
 
 
 def _check_rejected(subject: Subject, case: Case) -> None:
@@ -65,34 +90,3 @@ def _check_rejected(subject: Subject, case: Case) -> None:
     except DriverError:
         return
     raise Broken("rejects", f"it built, compiled and ran an invalid model: {case.mistake}")
-
-
-def _check_written(case: Case, first: Buffers, second: Buffers) -> None:
-    for position in specified(case.spec):
-        untouched = first.untouched(position) & second.untouched(position)
-        if untouched.any():
-            share = f"{untouched.sum()} of {untouched.size} elements"
-            raise Broken(
-                "writes", f"output {position}: {share} are unwritten, from element {untouched.argmax()}"
-            )
-
-
-def _check_agrees(
-    case: Case, results: list[Array], expected: list[Array], tolerances: Tolerances | None, property: str
-) -> None:
-    if problem := disagreement(case, results, expected, tolerances or Tolerances()):
-        raise Broken(property, problem)
-
-
-def _check_same(
-    property: str, case: Case, first: Sequence[Array], others: Iterable[tuple[str, Buffers]]
-) -> None:
-    positions = specified(case.spec)
-    with _failing(property):
-        for mode, buffers in others:
-            results = buffers.results()
-            for position in positions:
-                if results[position].tobytes() != first[position].tobytes() and (
-                    problem := mismatch(results[position], first[position], EXACT)
-                ):
-                    raise Broken(property, f"output {position} of {mode} differs from the first: {problem}")

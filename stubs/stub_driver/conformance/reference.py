@@ -9,23 +9,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnapi_py.codes import Op
-from nnapi_py.spec import Array, ModelSpec, Operand
+from nnapi_py.comparison import Margin, bias, mismatch
+from nnapi_py.spec import Array, ModelSpec, Operand, Operation
 from nnapi_py.table import Call
 
 from ..executor import Executor
-from ..tolerance import Tolerance, allows_fp16, mismatch, sampling_mismatch, tolerance_for
+from ..tolerance import allows_fp16, sampling_mismatch, tolerance_for
 from .case import Case
 
 #: Outputs, by operation and position, that may hold anything: an LSTM's scratch buffer.
 UNSPECIFIED = {(Op.LSTM, 0)}
 
 #: Operations whose rows may come in any order, with the outputs that tell the rows apart.
-_UNORDERED: dict[object, tuple[int, ...]] = {Op.BOX_WITH_NMS_LIMIT: (1, 2, 3), Op.GENERATE_PROPOSALS: (0, 2)}
+UNORDERED: dict[object, tuple[int, ...]] = {Op.BOX_WITH_NMS_LIMIT: (1, 2, 3), Op.GENERATE_PROPOSALS: (0, 2)}
 #: Over six standard deviations for the share of a class among 1024 samples.
-_SAMPLING = 0.1
+SAMPLING = 0.1
 _DRIFT_TRIALS = 12
-#: This many different values, each a step off in the same direction, are no accident of rounding.
-_BIASED_VALUES = 20
+#: Rounding to nearest leaves no mean error, and truncation half a step. So many values tell them apart.
+LEAN_VALUES, MOST_LEAN = 400, 0.4
+_LEAN_DISTINCT = 32
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,12 @@ class Tolerances:
             if value is not None and not 0 <= value < math.inf:
                 raise ValueError(f"{name} is {value}; it must be a finite number, at least 0")
 
-    def of(self, operand: Operand, values: Array, fp16: bool) -> Tolerance:
+    def of(self, operand: Operand, values: Array, fp16: bool) -> Margin:
         """The tolerance for one output."""
         usual = tolerance_for(operand, fp16=fp16, steps=self.steps)
         if values.dtype.kind != "f":
             return usual
-        return Tolerance(
+        return Margin(
             usual.atol if self.atol is None else self.atol, usual.rtol if self.rtol is None else self.rtol
         )
 
@@ -65,35 +67,57 @@ def every_value(case: Case) -> dict[int, Array]:
     return values
 
 
-def specified(spec: ModelSpec) -> list[int]:
+def specified(case: Case) -> list[int]:
     """The positions of the model's outputs whose contents are specified."""
+    spec = case.spec
     left_open = {
         index
         for operation in spec.operations
         for position, index in enumerate(operation.outputs)
         if (operation.code, position) in UNSPECIFIED
     }
-    return [position for position, index in enumerate(spec.outputs) if index not in left_open]
+    return [at for at, index in enumerate(spec.outputs) if index not in left_open and at not in case.ignored]
+
+
+def writer(spec: ModelSpec, position: int) -> Operation:
+    """The operation that writes one of the model's outputs."""
+    return next(operation for operation in spec.operations if spec.outputs[position] in operation.outputs)
+
+
+def margin(case: Case, position: int, expected: Array, tolerances: Tolerances, drifts: bool = True) -> Margin:
+    """How far an output may be from `expected`. Without `drifts`, what a graph adds to that is left out."""
+    allowed = tolerances.of(case.spec.operands[case.spec.outputs[position]], expected, allows_fp16(case.spec))
+    if case.inexact and expected.dtype.kind == "f":
+        peak = float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
+        allowed = allowed._replace(atol=allowed.atol * peak)
+    if drifts and len(case.spec.operations) > 1 and case.expected is None:
+        allowed = allowed._replace(atol=allowed.atol + _drift(case, position, expected, tolerances))
+    return allowed
+
+
+def must_not_lean(case: Case, expected: Array, allowed: Margin) -> bool:
+    """Whether a quantised output's errors, though each is allowed, must also not all go one way."""
+    return len(case.spec.operations) == 1 and expected.dtype.kind != "f" and allowed.atol == 1
 
 
 def disagreement(
     case: Case, actual: Sequence[Array], expected: Sequence[Array], tolerances: Tolerances
 ) -> str | None:
     """How a driver's outputs differ from the expected ones by more than is allowed, or None."""
-    spec, fp16 = case.spec, allows_fp16(case.spec)
+    spec = case.spec
     actual, expected = _in_order(spec, actual), _in_order(spec, expected)
-    for position in specified(spec):
-        index, got, wanted = spec.outputs[position], actual[position], expected[position]
-        writer = next(operation for operation in spec.operations if index in operation.outputs)
-        allowed = tolerances.of(spec.operands[index], wanted, fp16)
-        if writer.code == Op.RANDOM_MULTINOMIAL:
-            logits = every_value(case).get(writer.inputs[0], spec.operands[writer.inputs[0]].value)
-            problem = sampling_mismatch(got, logits, _SAMPLING)
-        elif len(spec.operations) == 1:
-            problem = mismatch(got, wanted, allowed) or _bias(got, wanted, allowed)
+    for position in specified(case):
+        got, wanted = actual[position], expected[position]
+        allowed = margin(case, position, wanted, tolerances, drifts=False)
+        if (operation := writer(spec, position)).code == Op.RANDOM_MULTINOMIAL:
+            logits = every_value(case).get(operation.inputs[0], spec.operands[operation.inputs[0]].value)
+            problem = sampling_mismatch(got, logits, SAMPLING)
         elif problem := mismatch(got, wanted, allowed):
-            drift = _drift(case, position, wanted, tolerances)
-            problem = mismatch(got, wanted, allowed._replace(atol=allowed.atol + drift))
+            problem = mismatch(got, wanted, margin(case, position, wanted, tolerances))
+        elif must_not_lean(case, wanted, allowed):
+            problem = bias(got, wanted) or _lean(
+                got, wanted, spec.operands[spec.outputs[position]].zero_point
+            )
         if problem:
             return f"output {position}: {problem}"
     return None
@@ -103,22 +127,27 @@ def _in_order(spec: ModelSpec, outputs: Sequence[Array]) -> list[Array]:
     """The outputs, with rows sorted where the specification leaves their order open."""
     by_operand = dict(zip(spec.outputs, outputs))
     for code, _, written in spec.operations:
-        if code in _UNORDERED and all(index in by_operand for index in written):
-            keys = np.column_stack([by_operand[written[position]] for position in _UNORDERED[code]])
+        if code in UNORDERED and all(index in by_operand for index in written):
+            keys = np.column_stack([by_operand[written[position]] for position in UNORDERED[code]])
             order = np.lexsort(keys.T)
             by_operand.update({index: by_operand[index][order] for index in written})
     return list(by_operand.values())
 
 
-def _bias(actual: Array, expected: Array, allowed: Tolerance) -> str | None:
-    """Notice a zero point that is off by one, which a tolerance of one step lets through."""
-    if expected.dtype.kind == "f" or allowed.atol != 1:
+def _lean(actual: Array, expected: Array, zero_point: int) -> str | None:
+    """Notice truncation in place of rounding, downwards or towards zero. Clamped values don't count."""
+    if expected.size < LEAN_VALUES:
         return None
-    limits = np.iinfo(expected.dtype)
-    inside = (expected > limits.min) & (expected < limits.max)
-    errors = np.unique(actual[inside].astype(np.int32) - expected[inside])
-    if errors.tolist() in ([1], [-1]) and np.unique(expected[inside]).size >= _BIASED_VALUES:
-        return f"all {int(inside.sum())} unsaturated elements are off by {errors[0]:+}, which is not rounding"
+    inner = (expected > expected.min()) & (expected < expected.max())
+    for side, chosen in (
+        ("above", inner & (expected > zero_point)),
+        ("below", inner & (expected < zero_point)),
+    ):
+        errors = actual[chosen].astype(np.int32) - expected[chosen]
+        is_enough = errors.size >= LEAN_VALUES and np.unique(expected[chosen]).size >= _LEAN_DISTINCT
+        if is_enough and abs(errors.mean()) > MOST_LEAN:
+            lean = f"{errors.mean():+.2f} steps on average"
+            return f"the {errors.size} elements {side} zero are off by {lean}, which is not rounding"
     return None
 
 
@@ -141,4 +170,5 @@ def _drift(case: Case, position: int, expected: Array, tolerances: Tolerances) -
 
     executor = Executor(spec, tamper=nudge)
     trials = (_in_order(spec, executor.run(case.inputs))[position] for _ in range(_DRIFT_TRIALS))
-    return max(float(np.abs(trial.astype(np.float64) - expected).max(initial=0)) for trial in trials)
+    moves = (np.abs(trial.astype(np.float64) - expected) for trial in trials)
+    return max(float(np.nan_to_num(move, nan=np.inf).max(initial=0)) for move in moves)

@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import argparse
+import ast
+import base64
+import os
+import zlib
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nnapi_py.codes import Op, OperandCode
-from nnapi_py.spec import ModelSpec, Operand
+from nnapi_py.spec import OMITTED, Array, ChannelScales, ModelSpec, Operand, Operation, Shape
 
 from ..settings import use_profile
 from .case import Broken, Case
-from .hosts import Child, InProcess
+from .hosts import host_for
 from .reference import Tolerances
 from .target import Target
 
+#: A larger array is written as compressed bytes.
+_MOST_NUMBERS = 4096
 _TEMPLATE = '''"""Tries one case on a driver, and exits with 1 if it fails. See --help for other drivers."""
 
 import numpy as np
@@ -26,6 +33,7 @@ from numpy import inf, nan
 from nnapi_py.codes import Op, OperandCode
 from nnapi_py.spec import OMITTED, ChannelScales, ModelSpec, Operand, Operation
 from stub_driver.conformance import Case, Target, Tolerances, replay
+from stub_driver.conformance.script import unpacked
 
 FOUND = {found!r}
 
@@ -54,7 +62,17 @@ def script_for(
 
 def _case(case: Case) -> str:
     fields = [_model(case.spec), f"inputs={_block('(', map(_value, case.inputs), ')')}"]
-    fields += [f"{name}={getattr(case, name)!r}" for name in ("mistake", "calls") if getattr(case, name)]
+    named = "mistake", "calls", "ignored", "inexact", "label"
+    fields += [f"{name}={getattr(case, name)!r}" for name in named if getattr(case, name)]
+    if case.alternatives is not None:
+        pairs = (f"{index}: {_value(value)}" for index, value in case.alternatives.items())
+        fields.append(f"alternatives={_block('{', pairs, '}')}")
+    if case.expected is not None:
+        fields.append(f"expected={_block('(', map(_value, case.expected), ')')}")
+    if case.trials is not None:
+        fields.append(f"trials={case.trials!r}")
+    if case.others:
+        fields.append(f"others={_block('(', map(_case, case.others), ')')}")
     return _block("Case(", fields, ")")
 
 
@@ -96,9 +114,44 @@ def _operand(operand: Operand) -> str:
 def _value(value: Any) -> str:
     if isinstance(value, ModelSpec):
         return _model(value)
+    if isinstance(value, np.ndarray) and not 0 < value.size <= _MOST_NUMBERS:
+        packed = base64.b64encode(zlib.compress(value.tobytes(), 1)).decode()
+        return f"unpacked({value.dtype.name!r}, {value.shape}, {packed!r})"
     if isinstance(value, np.ndarray):
         return f"np.array({value.tolist()}, {value.dtype.name!r})"
     return repr(value)
+
+
+def unpacked(dtype: str, shape: Shape, packed: str) -> Array:
+    """An array that a script holds as compressed bytes."""
+    return np.frombuffer(zlib.decompress(base64.b64decode(packed)), dtype).reshape(shape)
+
+
+def read_script(path: str | os.PathLike[str]) -> Case | None:
+    """The case in a saved script. The script is read and not run, so it can only describe a case."""
+    makers = Case, ChannelScales, ModelSpec, Operand, Operation, unpacked
+    names: dict[str, Any] = {"inf": np.inf, "nan": np.nan, "OMITTED": OMITTED, "np.array": np.array}
+    names |= {maker.__name__: maker for maker in makers}
+    names |= {f"{kind.__name__}.{member.name}": member for kind in (Op, OperandCode) for member in kind}
+
+    def value(node: Any) -> Any:
+        if isinstance(node, ast.Call):
+            return value(node.func)(
+                *map(value, node.args), **{str(k.arg): value(k.value) for k in node.keywords}
+            )
+        if isinstance(node, ast.Name | ast.Attribute):
+            return names[ast.unparse(node)]
+        if isinstance(node, ast.Dict):
+            return dict(zip(map(value, node.keys), map(value, node.values)))
+        if isinstance(node, ast.List | ast.Tuple):
+            return (list if isinstance(node, ast.List) else tuple)(map(value, node.elts))
+        return -value(node.operand) if isinstance(node, ast.UnaryOp) else ast.literal_eval(node)
+
+    try:
+        assigned = [node for node in ast.parse(Path(path).read_bytes()).body if isinstance(node, ast.Assign)]
+        return value({ast.unparse(node.targets[0]): node.value for node in assigned}["case"])
+    except (SyntaxError, LookupError, TypeError, ValueError, zlib.error) as error:
+        raise ValueError(f"{os.fspath(path)} is not the script of a finding: {error!r}") from None
 
 
 def replay(
@@ -112,16 +165,17 @@ def replay(
     """A saved script's command line. Returns 0 if the case passes, 1 if it fails and 2 if it can't run."""
     parser = argparse.ArgumentParser(description="Try one case on a driver.")
     parser.add_argument("--driver", help="stub, or the path of a library; by default the one that failed")
-    parser.add_argument("--device", help="the name of a device")
+    parser.add_argument("--accelerator-name", "--device", dest="device", help="the name of a device")
+    parser.add_argument("--remote", help="adb[:SERIAL], ssh:HOST or local; by default where it failed")
     parser.add_argument("--in-process", action="store_true", help="start no child process, as for a debugger")
     args = parser.parse_args()
     if args.driver:
-        target, stub_profile = Target(target.backend, args.driver), None
-    target = replace(target, device=args.device or target.device)
+        target, stub_profile = Target(target.backend, args.driver, remote=target.remote), None
+    target = replace(target, device=args.device or target.device, remote=args.remote or target.remote)
     with ExitStack() as stack:
         if stub_profile:
             stack.enter_context(use_profile(stub_profile))
-        host = InProcess(target, tolerances, bool) if args.in_process else Child(target, tolerances, timeout)
+        host = host_for(target, tolerances, timeout, args.in_process)
         stack.enter_context(closing(host))
         try:
             host.open()

@@ -13,7 +13,7 @@ from nnapi_py.codes import OperandCode
 from nnapi_py.execution import Execution
 from nnapi_py.spec import Array, Operand
 
-from .buffers import Buffers
+from .buffers import Buffers, Layout
 from .case import Broken, Case
 from .target import Subject
 
@@ -42,7 +42,9 @@ class Walk:
 
     def new_buffers(self) -> Buffers:
         """Buffers that hold the case's inputs."""
-        return Buffers(self.case.inputs, self._expected)
+        return Buffers(self.subject.runtime, Layout.of(self.case.inputs, self._expected)).write(
+            self.case.inputs
+        )
 
     def run(self) -> list[Array]:
         """Make every call, and return the outputs."""
@@ -56,7 +58,7 @@ class Walk:
                     self._reach(When.EXECUTION_OPEN)
                     self.buffers.lend(self.execution).compute()
                     self._reach(When.EXECUTION_DONE)
-        self.buffers.check_guards("the execution")
+        self.buffers.check_guards()
         return self.buffers.results()
 
     def _build(self) -> None:
@@ -93,10 +95,14 @@ class Walk:
 
 
 class ExtraCall(NamedTuple):
-    """`result` is the error that Android gives, if any. `needs` is a function that may be absent."""
+    """`result` is the error that Android gives, if any. `needs` is a function that may be absent.
+
+    `in_c` makes the same call in a reproducer, from the variables of `walk.c`, and gives its result code.
+    """
 
     when: When
     make: Callable[[Walk], Any]
+    in_c: str
     result: str = ""
     needs: str = ""
 
@@ -121,61 +127,120 @@ _STATE, _DATA = "BAD_STATE", "BAD_DATA"
 
 EXTRA_CALLS: dict[str, ExtraCall] = {
     "set the value of a missing operand": ExtraCall(
-        When.MODEL_OPEN, lambda walk: walk.model.set_operand_value(len(walk.spec.operands), bytes(4)), _DATA
+        When.MODEL_OPEN,
+        lambda walk: walk.model.set_operand_value(len(walk.spec.operands), bytes(4)),
+        "nn->Model_setOperandValue(model, (int32_t)tables->operand_count, &(int32_t){0}, 4)",
+        _DATA,
     ),
     "add an operand of no known type": ExtraCall(
-        When.MODEL_OPEN, lambda walk: walk.model.add_operand(Operand(5000)), _DATA
+        When.MODEL_OPEN,
+        lambda walk: walk.model.add_operand(Operand(5000)),
+        "nn->Model_addOperand(model, &(nn_type){.code = 5000})",
+        _DATA,
     ),
-    "compile an unfinished model": ExtraCall(When.MODEL_OPEN, lambda walk: walk.model.compile(), _STATE),
+    "compile an unfinished model": ExtraCall(
+        When.MODEL_OPEN,
+        lambda walk: walk.subject.compile(walk.model),
+        "compile_another(nn, model, true)",
+        _STATE,
+    ),
     "add an operand to a finished model": ExtraCall(
-        When.MODEL_FINISHED, lambda walk: walk.model.add_operand(Operand(OperandCode.INT32)), _STATE
+        When.MODEL_FINISHED,
+        lambda walk: walk.model.add_operand(Operand(OperandCode.INT32)),
+        "nn->Model_addOperand(model, &(nn_type){.code = NN_INT32})",
+        _STATE,
     ),
     "add an operation to a finished model": ExtraCall(
-        When.MODEL_FINISHED, lambda walk: walk.model.add_operation(*walk.spec.operations[0]), _STATE
+        When.MODEL_FINISHED,
+        lambda walk: walk.model.add_operation(*walk.spec.operations[0]),
+        "nn_add_operation(nn, model, tables->operations)",
+        _STATE,
     ),
-    "finish a model twice": ExtraCall(When.MODEL_FINISHED, lambda walk: walk.model.finish(), _STATE),
+    "finish a model twice": ExtraCall(
+        When.MODEL_FINISHED, lambda walk: walk.model.finish(), "nn->Model_finish(model)", _STATE
+    ),
     "drop an unfinished compilation": ExtraCall(
-        When.MODEL_FINISHED, lambda walk: walk.model.compilation(walk.subject.device).close()
+        When.MODEL_FINISHED,
+        lambda walk: walk.model.compilation(walk.subject.device).close(),
+        "compile_another(nn, model, false)",
     ),
     "set an unknown preference": ExtraCall(
-        When.COMPILATION_OPEN, lambda walk: walk.compilation.set_preference(1000), _DATA
+        When.COMPILATION_OPEN,
+        lambda walk: walk.compilation.set_preference(1000),
+        "nn->Compilation_setPreference(compilation, 1000)",
+        _DATA,
     ),
     "prefer low power": ExtraCall(
-        When.COMPILATION_OPEN, lambda walk: walk.compilation.set_preference("low_power")
+        When.COMPILATION_OPEN,
+        lambda walk: walk.compilation.set_preference("low_power"),
+        "nn->Compilation_setPreference(compilation, 0)",
     ),
     "set a high priority": ExtraCall(
         When.COMPILATION_OPEN,
         lambda walk: walk.compilation.set_priority("high"),
+        "nn->Compilation_setPriority(compilation, 110)",
         needs="Compilation_setPriority",
     ),
     "execute an unfinished compilation": ExtraCall(
-        When.COMPILATION_OPEN, lambda walk: walk.compilation.execution(), _STATE
+        When.COMPILATION_OPEN,
+        lambda walk: walk.compilation.execution(),
+        "nn->Execution_create(compilation, &(void *){NULL})",
+        _STATE,
     ),
     "finish a compilation twice": ExtraCall(
-        When.COMPILATION_FINISHED, lambda walk: walk.compilation.finish(), _STATE
+        When.COMPILATION_FINISHED,
+        lambda walk: walk.compilation.finish(),
+        "nn->Compilation_finish(compilation)",
+        _STATE,
     ),
     "change a finished compilation": ExtraCall(
-        When.COMPILATION_FINISHED, lambda walk: walk.compilation.set_preference("low_power"), _STATE
+        When.COMPILATION_FINISHED,
+        lambda walk: walk.compilation.set_preference("low_power"),
+        "nn->Compilation_setPreference(compilation, 0)",
+        _STATE,
     ),
     "drop a second compilation": ExtraCall(
-        When.COMPILATION_FINISHED, lambda walk: walk.subject.compile(walk.model).close()
+        When.COMPILATION_FINISHED,
+        lambda walk: walk.subject.compile(walk.model).close(),
+        "compile_another(nn, model, true)",
     ),
-    "compute without buffers": ExtraCall(When.COMPILATION_FINISHED, _compute_without_buffers, _DATA),
+    "compute without buffers": ExtraCall(
+        When.COMPILATION_FINISHED, _compute_without_buffers, "run_another(nn, compilation, NULL)", _DATA
+    ),
     "set a missing input": ExtraCall(
-        When.EXECUTION_OPEN, lambda walk: walk.execution.set_input(len(walk.spec.inputs), bytes(4)), _DATA
+        When.EXECUTION_OPEN,
+        lambda walk: walk.execution.set_input(len(walk.spec.inputs), bytes(4)),
+        "nn->Execution_setInput(run.execution, (int32_t)tables->inputs.count, NULL, &(int32_t){0}, 4)",
+        _DATA,
     ),
-    "set an input of the wrong length": ExtraCall(When.EXECUTION_OPEN, _set_long_input, _DATA, _ONE_SHOT),
+    "set an input of the wrong length": ExtraCall(
+        When.EXECUTION_OPEN,
+        _set_long_input,
+        "nn->Execution_setInput(run.execution, 0, NULL, address(&lent, 0), data->inputs->length + 1)",
+        _DATA,
+        _ONE_SHOT,
+    ),
     "ask for a shape before computing": ExtraCall(
         When.EXECUTION_OPEN,
         lambda walk: walk.execution.output_shape(0),
+        "nn->Execution_getOutputOperandRank(run.execution, 0, &(uint32_t){0})",
         _STATE,
         "Execution_getOutputOperandRank",
     ),
-    "run another execution meanwhile": ExtraCall(When.EXECUTION_OPEN, _run_another),
-    "compute twice": ExtraCall(When.EXECUTION_DONE, lambda walk: walk.execution.compute(), _STATE, _ONE_SHOT),
+    "run another execution meanwhile": ExtraCall(
+        When.EXECUTION_OPEN, _run_another, "run_another(nn, compilation, &lent)"
+    ),
+    "compute twice": ExtraCall(
+        When.EXECUTION_DONE,
+        lambda walk: walk.execution.compute(),
+        "nn_compute(nn, run.execution)",
+        _STATE,
+        _ONE_SHOT,
+    ),
     "set an input after computing": ExtraCall(
         When.EXECUTION_DONE,
         lambda walk: walk.execution.set_input(0, walk.buffers.inputs[0]),
+        "nn->Execution_setInput(run.execution, 0, NULL, address(&lent, 0), data->inputs->length)",
         _STATE,
         _ONE_SHOT,
     ),

@@ -1,257 +1,202 @@
-"""Runs the properties on a driver, operation by operation."""
+"""Tries a row's cases on a driver, and turns what fails into findings."""
 
 from __future__ import annotations
 
-import hashlib
-import os
-import tempfile
+import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, deque
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
-from hypothesis import strategies as st
-
-from neuron_py.table import NEURON
-from nnapi_py.files import write_atomically
 from nnapi_py.table import NNAPI
 
-from . import strategies
 from .case import Broken, Case
-from .hosts import Child, InProcess, NoChild, stub_profile
-from .known import ANY, CALLS, GRAPHS, Known, read_known
-from .results import Finding, Report, Row
-from .script import script_for
-from .search import Stop, search
+from .folder import Folder
+from .hosts import Host, InProcess, NoChild, host_for
+from .known import Known, read_known
+from .results import Finding, Row
+from .series import Made, Schedule, Series, given
 from .settings import Settings
+from .shrinking import Shrinker
 from .target import DriverInfo, Target
 from .variants import Variant, named_operations, variants
 
-#: A graph or a call sequence has this many examples for each one of an operation in one type.
-_MORE_EXAMPLES = 20
 _QUICK_EXAMPLES = 3
-#: The run ends once this many operations in a row kill the driver before any model passes.
-_HOPELESS = 3
-#: While a hang is shrunk, a call may take this share of the timeout, or these seconds if that is more.
-_HURRIED_SHARE, _HURRIED_SECONDS = 0.2, 3
+#: Findings after these get a tenth of the time for shrinking, and no second try in a new process.
+_CAREFUL_FINDINGS = 5
+#: A trial that has failed in this many rows has a fault that is not about the operation, and is left out.
+_ROWS_FOR_A_TRIAL = 3
+#: How many of the latest cases are kept, for a failure that needs what ran before it, and their largest size.
+_RECENT, _RECENT_BYTES = 24, 2**18
 
 
 class Suite:
-    """A driver that is ready to be tested."""
+    """A driver that is ready to be tested. `operations` are those that the run will test, by default all."""
 
-    def __init__(self, target: Target, settings: Settings) -> None:
-        self.target, self.settings = target, settings
+    def __init__(self, target: Target, settings: Settings, operations: Sequence[str] | None = None) -> None:
+        self.target, self.settings, self._operations = target, settings, operations
         self.known = read_known(settings.known_failures) if settings.known_failures else []
         #: The entries of `known` that have matched a failure.
         self.matched: set[Known] = set()
         self.info = DriverInfo(target.backend)
-        self._host: Child | InProcess = self._in_process()
-        self._folder = Path(settings.findings_dir)
-        self._folder_existed = self._folder.exists()
-        self._journal: Path | None = None
+        #: No case is started after this reading of `time.monotonic`.
+        self.deadline = math.inf
+        self._host: Host = host_for(target, settings.tolerances, settings.timeout, settings.in_process)
+        self._folder = Folder(target, settings)
+        self._recent: deque[Case] = deque(maxlen=_RECENT)
+        self._failed_trials: Counter[str] = Counter()
 
     def open(self) -> None:
-        """Load the driver, in a child process unless the settings or the platform forbid it.
+        """Load the driver, in another process unless the settings or the platform forbid it.
 
         Raises `Broken` if that kills it.
         """
-        if not self.settings.in_process:
+        if self._host.isolated:
             with suppress(NoChild):
-                self._host = Child(self.target, self.settings.tolerances, self.settings.timeout)
                 self.info = self._host.open()
                 return
-            self._host = self._in_process()
-        self._write_journal(None)
-        self.info = self._host.open()
+        self._host = host = InProcess(self.target, self.settings.tolerances, self.settings.timeout)
+        host.before = lambda case: self._folder.note_running(case, self.info)
+        self._folder.note_running(None, self.info)
+        self.info = host.open()
 
     def close(self) -> None:
-        """End the child, or remove the record of the latest case."""
+        """End the other process, or remove the record of the latest case."""
         self._host.close()
-        if self._journal:
-            self._journal.unlink(missing_ok=True)
-            if not self._folder_existed:
-                with suppress(OSError):  # it stays if it holds findings
-                    self._folder.rmdir()
+        self._folder.close()
 
     @property
     def isolated(self) -> bool:
-        """Whether the driver is in a child process."""
-        return isinstance(self._host, Child)
+        """Whether the driver is in another process."""
+        return self._host.isolated
+
+    @property
+    def dropped_trials(self) -> list[str]:
+        """The trials that are no longer tried, having failed in several rows."""
+        counts = self._failed_trials.items() if not self.settings.keep_going else ()
+        return [name for name, count in counts if name and count >= _ROWS_FOR_A_TRIAL]
 
     def check(self, case: Case) -> bool:
         """Raise `Broken` if the case breaks a property. Returns False if the device doesn't support it."""
         return self._host.check(case, self.settings.timeout)
 
-    def operation(self, name: str) -> Row:
-        """Valid models of one operation in each type, then invalid ones. A finding ends the row."""
-        row, level = Row(named_operations([name])[0].name), self.info.feature_level
-        listed = variants([name], level)
-        for variant in listed:
-            passed = row.passed
-            self._search(row, strategies.models([variant], level), variant.type.name)
-            if row.passed > passed:
-                row.types.append(variant.type.name)
-        if passing := [variant for variant in listed if variant.type.name in row.types]:
-            table = NEURON if self.target.backend == "neuron" else NNAPI
-            self._search(row, strategies.invalid_models(passing, level, table))
-        elif row.status == "skipped":
-            row.note = "not supported" if row.skipped else f"not in feature level {level}"
-        return row
+    def operation(self, name: str, row: Row | None = None, share: float = 1) -> Row:
+        """Valid models of one operation in each type, then invalid ones. A finding ends the row.
 
-    def combined(self, name: str, choices: Sequence[Variant]) -> Row:
-        """The row "graphs" or "calls", with models made of `choices`."""
-        row = Row(name)
+        Given a `row`, it goes on from there, until `share` of a full run's cases have been tried.
+        """
+        row, schedule = row or Row(named_operations([name])[0].name), self._schedule()
+        for series in schedule.valid(row.name):
+            self._try(row, series, share)
+        listed = variants([name], self.info.feature_level)
+        if passing := [variant for variant in listed if variant.type.name in row.types]:
+            for series in schedule.after_valid(row.name, passing):
+                self._try(row, series, share)
+        reason = "not supported" if listed else f"not in feature level {self.info.feature_level}"
+        return self._explained(row, reason)
+
+    def combined(
+        self, name: str, choices: Sequence[Variant], row: Row | None = None, share: float = 1
+    ) -> Row:
+        """One of the rows "graphs", "lifetime" and "calls", with models made of `choices`."""
+        row = row or Row(name)
         if choices:
-            strategy = strategies.graphs if name == GRAPHS else strategies.call_sequences
-            self._search(row, strategy(choices, self.info.feature_level), times=_MORE_EXAMPLES)
-        if row.status == "skipped":
-            row.note = "not supported" if row.skipped else "no operation passed"
-        return row
+            self._try(row, self._schedule().combined(name, choices), share)
+        return self._explained(row, "not supported" if choices else "no operation passed")
+
+    def given(self, row: Row, cases: Sequence[Case], share: float = 1) -> Row:
+        """These very cases. One that needs a higher feature level than the driver's is skipped."""
+        self._try(row, given(cases), share)
+        return self._explained(row, "not supported")
 
     def passing_variants(self) -> list[Variant]:
         """The operations and types in which a few models pass and none fails. It is a quick look."""
-        return [variant for variant in variants(None, self.info.feature_level) if self._passes(variant)]
-
-    def _passes(self, variant: Variant) -> bool:
-        supported = []
-
-        def attempt(case: Case, shrinking: Broken | None) -> None:
-            try:
-                supported.append(self.check(case))
-            except Broken:
-                supported.clear()
-                raise Stop from None
-
-        strategy = strategies.models([variant], self.info.feature_level)
-        search(strategy, attempt, examples=_QUICK_EXAMPLES, seed=str(self.settings.seed), shrink_seconds=0)
-        return any(supported)
-
-    def _search(self, row: Row, strategy: st.SearchStrategy[Case], type: str = "", times: int = 1) -> None:
-        if row.findings:
-            return
-        settings, start = self.settings, time.monotonic()
-        short = min(settings.timeout, max(settings.timeout * _HURRIED_SHARE, _HURRIED_SECONDS))
-
-        def attempt(case: Case, shrinking: Broken | None) -> Broken | None:
-            hurried = shrinking and shrinking.property == "survives" and not shrinking.signal
-            try:
-                supported = self._host.check(case, short if hurried else settings.timeout)
-            except Broken as broken:
-                return broken if shrinking else self._unless_known(row, type, broken)
-            if not shrinking:
-                count = "rejected" if case.mistake else "passed" if supported else "skipped"
-                setattr(row, count, getattr(row, count) + 1)
-            return None
-
-        seed, examples = f"{settings.seed} {row.name} {type}", settings.examples * times
-        found = search(
-            strategy, attempt, examples=examples, seed=seed, shrink_seconds=settings.shrink_seconds
-        )
-        if found:
-            row.findings.append(self.finding(row.name, *found, type))
-        row.seconds += time.monotonic() - start
-
-    def _unless_known(self, row: Row, type: str, broken: Broken) -> Broken | None:
-        matching = [entry for entry in self.known if entry.covers(row.name, broken.property, type)]
-        if not matching:
-            return broken
-        self.matched.update(matching)
-        row.known += 1
-        if broken.property == "survives":
-            raise Stop  # each costs a new process, or a whole timeout
-        return None
+        schedule, passing = self._schedule(), []
+        for code in named_operations():
+            for variant, series in zip(variants([code], self.info.feature_level), schedule.valid(code.name)):
+                cases = [made.case for made in map(series.make, range(_QUICK_EXAMPLES)) if made]
+                with suppress(Broken):
+                    passing += [variant] * any([self.check(case) for case in cases])  # noqa: C419
+        return passing
 
     def finding(self, name: str, case: Case | None, broken: Broken, type: str = "") -> Finding:
-        """Describe a failure, and save its script."""
+        """Describe a failure, and save its files."""
         found = Finding(
             name, broken.property, broken.message, type, broken.call, broken.signal, broken.output
         )
         if case and case.mistake and broken.property != "rejects":
             found.message += f", on an invalid model: {case.mistake}"
+        elif case and case.trials and broken.property == "survives":
+            found.message += f", with {' or '.join(case.trials)}"
+        if case and case.label:
+            found.message += f" ({case.label})"
         found.case, found.operations = case, case.operations if case else []
-        script = self._script(case, str(found))
-        found.script = str(
-            self._save(f"{name}-{broken.property}-{hashlib.sha256(script).hexdigest()[:8]}.py", script)
-        )
+        self._folder.save(found, self.info)
         return found
 
-    def _in_process(self) -> InProcess:
-        return InProcess(self.target, self.settings.tolerances, self._write_journal)
+    def _schedule(self) -> Schedule:
+        tested = len(variants(self._operations, self.info.feature_level))
+        return Schedule(self.info, self.settings.seed, self.settings.examples, tested)
 
-    def _write_journal(self, case: Case | None) -> None:
-        script = self._script(case, "This was running when the process ended.")
-        self._journal = self._save(f"running-{os.getpid()}.py", script)
+    def _explained(self, row: Row, reason: str) -> Row:
+        is_late = time.monotonic() > self.deadline and not row.skipped
+        row.note = "" if row.status != "skipped" else "not tried: out of time" if is_late else reason
+        return row
 
-    def _script(self, case: Case | None, found: str) -> bytes:
-        target, profile = replace(self.target, device=self.info.device or self.target.device), None
-        if self.info.is_stub or target.driver == "stub":
-            target = replace(target, driver="stub")
-            with suppress(ValueError):  # a fault that holds a function can't be written down
-                profile = stub_profile()
-        elif target.driver and os.path.exists(target.driver):
-            target = replace(target, driver=os.path.abspath(target.driver))
-        return script_for(
-            case, found, target, self.settings.tolerances, self.settings.timeout, profile
-        ).encode()
+    def _try(self, row: Row, series: Series, share: float) -> None:
+        length = math.ceil(series.length * (share if series.endless else min(share, 1)))
+        while (number := row.tried.get(series.name, 0)) < length and (
+            start := time.monotonic()
+        ) < self.deadline:
+            if row.findings and series.endless and not self.settings.keep_going:
+                return
+            goes_on = not (made := series.make(number)) or self._try_case(row, series, made)
+            row.tried[series.name] = number + 1 if goes_on else 2**31
+            row.seconds += time.monotonic() - start
 
-    def _save(self, name: str, contents: bytes) -> Path:
-        """A folder that can't be written costs no finding: a temporary one takes its place."""
+    def _try_case(self, row: Row, series: Series, made: Made) -> bool:
+        """Count what comes of a case. Returns False if its series should end."""
+        case = made.case
+        if case.trials and (dropped := self.dropped_trials):
+            case = replace(case, trials=tuple(name for name in case.trials if name not in dropped))
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._folder / name, contents)
-        except OSError:
-            self._folder = Path(tempfile.mkdtemp(prefix="nnapi-findings-"))
-            write_atomically(self._folder / name, contents)
-        return self._folder / name
+            is_too_new = (
+                not (series.endless or case.mistake)
+                and NNAPI.feature_level(case.spec) > self.info.feature_level
+            )
+            supported = not is_too_new and self.check(case)
+        except Broken as broken:
+            self._failed(row, series, made._replace(case=case), broken)
+            return broken.property != "survives" or not series.endless  # each costs a process, or a timeout
+        count = "rejected" if case.mistake else "passed" if supported else "skipped"
+        setattr(row, count, getattr(row, count) + 1)
+        if count == "passed" and series.type and series.type not in row.types:
+            row.types.append(series.type)
+        if count == "passed" and series.endless and sum(x.nbytes for x in case.inputs) < _RECENT_BYTES:
+            self._recent.append(replace(case, calls=(), others=()))
+        return True
 
-
-def conform(
-    driver: str | os.PathLike[str] | None = None,
-    *,
-    backend: str = "nnapi",
-    device: str | None = None,
-    ops: Iterable[str | int] | str | None = None,
-    progress: Callable[[Report, int], object] | None = None,
-    **settings: Any,
-) -> Report:
-    """Test a driver. `ops` limits the operations, and `settings` are the fields of `Settings`.
-
-    `progress` gets the report so far and the number of rows to come in all: at the start, and after each row.
-    """
-    names = [code.name for code in named_operations(ops)]
-    suite = Suite(
-        Target(backend, None if driver is None else os.fspath(driver), device), Settings(**settings)
-    )
-    report = Report(suite.info, suite.settings.seed, suite.settings.examples, isolated=False)
-    try:
-        suite.open()
-        report.driver = suite.info
-        for name in (*names, GRAPHS, CALLS):
-            report.isolated = suite.isolated
-            if progress:
-                progress(report, len(names) + 2)
-            report.rows.append(_next_row(suite, name, report.rows))
-    except Broken as broken:
-        report.isolated = suite.isolated
-        report.rows.append(Row("load", findings=[suite.finding("load", None, broken)]))
-    finally:
-        suite.close()
-    if progress:
-        progress(report, len(report.rows))
-    tried = {ANY, *(row.name for row in report.rows if row.status in ("passed", "known"))}
-    report.unused_known = [str(e) for e in suite.known if e.operation in tried and e not in suite.matched]
-    return report
-
-
-def _next_row(suite: Suite, name: str, rows: list[Row]) -> Row:
-    deaths = [row for row in rows if any(found.property == "survives" for found in row.findings)]
-    if len(deaths) >= _HOPELESS and not any(row.passed for row in rows):
-        return Row(name, note="not tried: the driver dies on every model")
-    if name not in (GRAPHS, CALLS):
-        return suite.operation(name)
-    sound = {row.name: row.types for row in rows if row.status == "passed"}
-    return suite.combined(
-        name, [found for found in variants() if found.type.name in sound.get(found.code.name, ())]
-    )
+    def _failed(self, row: Row, series: Series, made: Made, broken: Broken) -> None:
+        failure, settings = (row.name, broken.property, series.type), self.settings
+        row.sound &= bool(broken.trial or made.case.mistake) and broken.property != "follows"
+        if matching := [entry for entry in self.known if entry.covers(*failure)]:
+            self.matched.update(matching)
+            row.known += 1
+            return
+        if settings.keep_going and any(
+            (row.name, found.property, found.type) == failure for found in row.findings
+        ):
+            return
+        careful = self._failed_trials.total() < _CAREFUL_FINDINGS
+        seconds = min(settings.shrink_seconds / (1 if careful else 10), self.deadline - time.monotonic())
+        shrinker = Shrinker(self._host, settings.timeout, seconds, careful and series.endless)
+        # A finding is saved even if Ctrl-C ends its shrinking.
+        case, smallest = made.case, broken
+        try:
+            case, smallest = shrinker.shrink(made, broken, [*self._recent])
+        finally:
+            smallest.property = failure[1]  # a known failure must match what a run meets first
+            row.findings.append(self.finding(row.name, case, smallest, series.type))
+        only_trial = case.trials[0] if case.trials and len(case.trials) == 1 else ""
+        self._failed_trials[only_trial] += 1

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from .known import CALLS, GRAPHS
+from .known import COMBINED
 from .variants import Variant, named_operations
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def test_operation(nnapi_suite: Suite, name: str) -> None:
     _judge(nnapi_suite.operation(name))
 
 
-@pytest.mark.parametrize("name", [GRAPHS, CALLS])
+@pytest.mark.parametrize("name", COMBINED)
 def test_combined(nnapi_suite: Suite, passing: list[Variant], name: str) -> None:
     if not passing:
         pytest.fail("nothing passed: the device runs no operation correctly", pytrace=False)

@@ -48,7 +48,7 @@ def test_a_finding_reaches_every_format_and_can_become_known(capsys):
     assert (finding["operation"], finding["property"]) == ("LOGICAL_NOT", "agrees")
     assert Path(finding["script"]).is_file()
     suite = ElementTree.parse("report.xml").find("testsuite")
-    assert (suite.get("tests"), suite.get("failures"), suite.get("skipped")) == ("4", "1", "0")
+    assert (suite.get("tests"), suite.get("failures"), suite.get("skipped")) == ("5", "1", "0")
     assert suite.find("testcase[failure]").get("name") == "LOGICAL_NOT"
 
 

@@ -10,16 +10,17 @@ from nnapi_py.spec import OMITTED, Operand
 from nnapi_py.spec_io import digest
 from nnapi_py.table import NNAPI, Stage, Violation
 from stub_driver.conformance import Target, Tolerances
+from stub_driver.conformance.cutting import cut
 from stub_driver.conformance.reference import disagreement, every_value
 from stub_driver.conformance.script import script_for
-from stub_driver.conformance.search import cut, search
 from stub_driver.conformance.strategies import graphs, invalid_models, models, variants
 from stub_driver.executor import Executor
+from stub_driver.searching import Search
 
 
 def drawn(strategy, count):
     cases = []
-    search(strategy, lambda case, _: cases.append(case), examples=count, seed="0", shrink_seconds=0)
+    Search(cases.append).draw(strategy, count, "0")
     assert cases
     return cases
 
@@ -68,7 +69,7 @@ def test_graphs_are_valid_and_mostly_connected():
 
 def test_a_graph_cut_to_its_last_operation_gives_the_same_result():
     for case in drawn(graphs(variants("ADD TANH CONCATENATION")), 10):
-        last = cut(case, [len(case.spec.operations) - 1])
+        last = cut(case, [len(case.spec.operations) - 1], every_value(case))
         expected = every_value(case)[case.spec.operations[-1].outputs[0]]
         np.testing.assert_array_equal(Executor(last.spec).run(last.inputs)[0], expected)
 
@@ -77,7 +78,7 @@ def test_mistakes_are_caught_at_every_stage():
     cases = drawn(invalid_models(variants("ADD CONV_2D SOFTMAX")), 150)
     stages = {NNAPI.violation(case.spec, case.inputs).stage for case in cases}
     building = {Stage.ADD_OPERAND, Stage.SET_VALUE, Stage.ADD_OPERATION, Stage.IDENTIFY, Stage.FINISH}
-    assert stages == {*building, Stage.COMPUTE}
+    assert stages - {Stage.SET_CHANNELS} == {*building, Stage.COMPUTE}
 
 
 def test_no_mistake_is_one_that_androids_device_runs_or_crashes_on():
@@ -109,7 +110,7 @@ def test_a_step_either_way_is_rounding_and_a_step_one_way_is_not():
         return disagreement(case, [actual], [expected], Tolerances())
 
     assert verdict(np.resize([1, -1, 0], expected.shape)) is None
-    assert "off by +1" in verdict(1)
+    assert "one step too high" in verdict(1)
 
 
 def test_a_bidirectional_lstm_needs_the_same_parts_in_both_cells():

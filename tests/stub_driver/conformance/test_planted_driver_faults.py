@@ -1,6 +1,6 @@
-"""The suite finds each planted fault with its default examples, seed and tolerances.
+"""The suite finds each fault that is planted in the stub, here and through an agent.
 
-An operation's cases don't depend on which others are tested, so each run is limited to the faulty one.
+Each run is limited to the faulty operation, and to a part of the cases that a default run gives it.
 """
 
 import subprocess
@@ -12,12 +12,10 @@ import stub_driver
 from nnapi_py import ModelSpec
 from stub_driver import Abort, Fail, Flaky, Hang, Lenient, Overrun, StaleCache, Unwritten, WrongKernel
 from stub_driver.conformance import Broken, Case, Settings, Suite, Target, conform
-from stub_driver.conformance.search import search
-from stub_driver.conformance.strategies import graphs, variants
 
 FAULTS = {
     "swapped strides": (WrongKernel("CONV_2D", "swap_strides"), "CONV_2D", "agrees"),
-    "swapped window": (WrongKernel("MAX_POOL_2D", "swap_filter_size"), "MAX_POOL_2D", "agrees"),
+    "swapped window": (WrongKernel("MAX_POOL_2D", "swap_filter_size"), "MAX_POOL_2D", "agrees runs"),
     "swapped operands": (WrongKernel("SUB", "swap_inputs"), "SUB", "agrees"),
     "zero point in a convolution": (WrongKernel("CONV_2D", "zero_point"), "CONV_2D", "agrees"),
     "zero point in a sum": (WrongKernel("ADD", "zero_point"), "ADD", "agrees"),
@@ -38,10 +36,16 @@ FAULTS = {
     "compiles but can't run": (Fail("compute"), "MEAN", "runs"),
     "no bursts": (Fail("Execution_burstCompute"), "RELU", "modes"),
     "no fences": (Fail("Execution_startComputeWithDependencies"), "RELU", "modes"),
-    "accepts an invalid model": (Lenient("Execution_compute"), "ADD", "rejects"),
+    "accepts an invalid model": (Lenient("Execution_compute"), "ADD", "rejects builds"),
     "accepts a late call": (Lenient("Compilation_setPreference"), "FLOOR", "calls"),
     "abort": (Abort("compute", operation="TILE"), "TILE", "survives"),
 }
+
+THROUGH_AN_AGENT = "overrun", "unwritten output", "abort"
+
+
+class Found(Exception):
+    pass
 
 
 def findings(*faults, **settings):
@@ -51,36 +55,52 @@ def findings(*faults, **settings):
     return report.findings
 
 
+def first_finding(name, **settings):
+    def stop(report, total):
+        if report.findings:
+            raise Found(report.findings[0])
+
+    fault, operation, broken = FAULTS[name]
+    with stub_driver.inject(fault), pytest.raises(Found) as found:
+        conform("stub", ops=operation, examples=20, progress=stop, **settings)
+    (finding,) = found.value.args
+    assert finding.property in broken.split()
+    assert set(finding.operations) == {operation}
+    return finding
+
+
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_is_found_and_shrunk(name):
-    fault, operation, broken = FAULTS[name]
-    finding = findings(fault, ops=operation)[0]
-    assert finding.property == broken
-    assert set(finding.operations) == {operation}
+    finding = first_finding(name, in_process=name != "abort", shrink_seconds=0.5)
     assert len(finding.operations) <= 2
 
 
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.optin] * (name not in THROUGH_AN_AGENT)) for name in FAULTS],
+)
+def test_a_planted_fault_is_found_through_an_agent(name):
+    first_finding(name, remote="local", shrink_seconds=0)
+
+
 def test_neuron_is_held_to_its_restored_networks():
-    (finding,) = findings(Fail("Model_restoreFromCompiledNetwork"), backend="neuron", ops="ADD")
+    fault = Fail("Model_restoreFromCompiledNetwork")
+    finding = findings(fault, backend="neuron", ops="ABS", examples=4, in_process=True)[0]
     assert (finding.property, finding.call) == ("caches", "NeuronModel_restoreFromCompiledNetwork")
 
 
-def test_a_hang_is_a_finding_and_the_run_goes_on():
+@pytest.mark.parametrize("remote", [None, "local"])
+def test_a_hang_is_a_finding_and_the_run_goes_on(remote):
     with stub_driver.inject(Hang("compute", operation="ABS")):
-        report = conform("stub", ops="ABS NEG", examples=2, timeout=3)
+        report = conform("stub", ops="ABS NEG", examples=1, timeout=3, shrink_seconds=0, remote=remote)
     (finding,) = report.findings
     assert (finding.operations, finding.call) == (["ABS"], "ANeuralNetworksExecution_compute")
     assert "hung" in finding.message
-    assert [row.status for row in report.rows] == ["failed", "passed", "passed", "passed"]
+    assert [row.status for row in report.rows] == ["failed", "passed", "passed", "passed", "passed"]
 
 
-def test_a_crash_in_a_graph_shrinks_even_with_no_time_to_search():
-    def attempt(case, shrinking):
-        names = case.operations
-        return Broken("survives", "") if "TANH" in names and (shrinking or len(names) > 3) else None
-
-    case, _ = search(graphs(variants("ADD TANH")), attempt, examples=50, seed="0", shrink_seconds=0)
-    assert case.operations == ["TANH"]
+def test_a_fault_in_a_graph_shrinks_even_with_no_time_to_search():
+    assert first_finding("only in a graph", in_process=True, shrink_seconds=0).operations == ["TANH"] * 2
 
 
 def test_a_crash_on_an_invalid_model_says_what_the_mistake_was():
@@ -95,14 +115,14 @@ def test_an_abort_on_load_is_a_finding():
 
 
 def test_a_driver_that_aborts_in_every_support_query_is_given_up_on():
-    found = findings(Abort("support"))
+    found = findings(Abort("support"), shrink_seconds=0)
     assert [(each.call, each.signal) for each in found] == 3 * [
         ("ANeuralNetworksModel_getSupportedOperationsForDevices", "SIGABRT")
     ]
 
 
 def test_the_script_reproduces_a_finding_and_passes_on_a_sound_driver():
-    (finding,) = findings(WrongKernel("CONV_2D", "swap_strides"), ops="CONV_2D")
+    finding = first_finding("swapped strides", shrink_seconds=0)
     again = subprocess.run([sys.executable, finding.script], capture_output=True, text=True)
     assert again.returncode == 1
     assert finding.message in again.stdout
@@ -112,7 +132,7 @@ def test_the_script_reproduces_a_finding_and_passes_on_a_sound_driver():
 
 
 def test_without_a_child_the_fatal_case_is_left_on_disk(tmp_path):
-    code = "from stub_driver.conformance import conform; conform('stub', ops='ABS NEG', in_process=True)"
+    code = "from stub_driver.conformance import conform; conform('stub', ops='NEG', in_process=True)"
     with stub_driver.inject(Abort("compute", signal="SIGKILL", operation="NEG")):
         assert subprocess.run([sys.executable, "-c", code], env=stub_driver.environment()).returncode == -9
     (script,) = tmp_path.glob("nnapi-findings/running-*.py")

@@ -16,13 +16,15 @@ from stub_driver.conformance.known import Known, add_known, read_known
 def test_every_operation_passes_on_the_stub(backend, tmp_path):
     report = conform("stub", backend=backend, examples=1)
     assert report.findings == []
-    assert [row.status for row in report.rows] == ["passed"] * 108
+    assert [row.status for row in report.rows] == ["passed"] * 109
     assert report.ok
     assert report.isolated
     assert not (tmp_path / "nnapi-findings").exists()
 
 
-@pytest.mark.parametrize("profile", sorted(set(stub_driver.PROFILES) - {"default", "takes-nothing"}))
+@pytest.mark.parametrize(
+    "profile", sorted(set(stub_driver.PROFILES) - {"default", "takes-nothing", "ten-operations"})
+)
 def test_the_shipped_profiles_are_sound(profile):
     backend = "neuron" if profile.startswith("neuron") else "nnapi"
     with stub_driver.use_profile(profile) as chosen:
@@ -62,7 +64,7 @@ def test_a_finding_is_saved_even_if_its_folder_cannot_be_made(tmp_path, monkeypa
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     (tmp_path / "nnapi-findings").write_text("a file")
     with stub_driver.inject(WrongKernel("ABS")):
-        (finding,) = conform("stub", ops="ABS", in_process=True).findings
+        (finding,) = conform("stub", ops="ABS", examples=1, in_process=True).findings
     assert "Op.ABS" in Path(finding.script).read_text()
 
 

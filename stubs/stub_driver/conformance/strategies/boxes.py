@@ -41,9 +41,9 @@ def _batches(op: Draft, batches: int, regions: int) -> None:
 @recipe(Op.ROI_ALIGN, Op.ROI_POOLING)
 def regions(op: Draft) -> None:
     """Corners are on whole pixels, and bins and samples divide them into binary fractions."""
-    batches, height, width = op.number(1, 2), op.number(2, 6), op.number(2, 6)
-    x = op.tensor("x", in_layout(op, batches, height, width, op.number(1, 3)), -1, 1)
-    count, strides = op.number(1, 3), (op.pick((1.0, 2.0)), op.pick((1.0, 4.0)))
+    batches, height, width = op.unusual(2, 5), 1 + op.unusual(5, 8, 16), 1 + op.unusual(5, 8, 16)
+    x = op.tensor("x", in_layout(op, batches, height, width, op.size(3, height * width, most=300)), -1, 1)
+    count, strides = op.unusual(3, 9, 17, 33), (op.pick((1.0, 2.0)), op.pick((1.0, 4.0)))
     corners = np.sort(op.rng.integers((width, height), size=(count, 2, 2)), axis=1)
     op.data("rois", (corners * strides).reshape(count, 4))
     _batches(op, batches, count)
@@ -56,7 +56,7 @@ def regions(op: Draft) -> None:
 
 @recipe(Op.AXIS_ALIGNED_BBOX_TRANSFORM)
 def box_transform(op: Draft) -> None:
-    count, batches = op.number(1, 4), op.number(1, 2)
+    count, batches = op.unusual(4, 9, 33, 70), op.number(1, 2)
     op.data("rois", _boxes(op, count))
     op.data("deltas", _deltas(op, (count, 4 * op.number(1, 2))) * 4, scale=1 / 64)
     _batches(op, batches, count)
@@ -66,7 +66,7 @@ def box_transform(op: Draft) -> None:
 @recipe(Op.HEATMAP_MAX_KEYPOINT)
 def heatmap(op: Draft) -> None:
     """Each heatmap is a dome, so its peak is well defined."""
-    count, size, keypoints = op.number(1, 2), op.number(2, 4), op.number(1, 3)
+    count, size, keypoints = op.unusual(2, 9), op.number(2, 4), op.unusual(3, 17, 33)
     peaks = op.rng.integers(size, size=(2, count, 1, 1, keypoints)) + op.rng.choice(
         [-0.25, 0, 0.25], (2, 1, 1, 1, 1)
     )
@@ -79,7 +79,7 @@ def heatmap(op: Draft) -> None:
 @recipe(Op.BOX_WITH_NMS_LIMIT)
 def suppression(op: Draft) -> None:
     """Only hard suppression has a limit, since two lowered scores may come close."""
-    count, classes = op.number(1, 5), op.number(2, 3)
+    count, classes = op.unusual(5, 9, 17, 30), op.number(2, 3)
     scores = _scores(op, (count, classes))
     op.data("scores", scores, scale=1 / 64)
     op.data("rois", np.concatenate([_boxes(op, count) for _ in range(classes)], axis=1))
@@ -107,7 +107,7 @@ def proposals(op: Draft) -> None:
 
 @recipe(Op.DETECTION_POSTPROCESSING)
 def postprocessing(op: Draft) -> None:
-    batches, count, classes = op.number(1, 2), op.number(1, 5), op.number(2, 4)
+    batches, count, classes = op.number(1, 2), op.unusual(5, 9, 12), op.number(2, 4)
     scores, boxes = _scores(op, (batches, count, classes)), _boxes(op, count)
     op.data("scores", scores)
     op.data("deltas", _deltas(op, (batches, count, op.pick((4, 6)))))

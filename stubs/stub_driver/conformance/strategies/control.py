@@ -33,12 +33,12 @@ def _data_type(op: Draft) -> Operand:
     """A tensor type in which the sums and differences of small whole numbers are exact."""
     code = op.pick(list(NNAPI[Op.ADD].types))
     scale = 1 / 8 if code in ZERO_POINTS else 0.0
-    op.output_like["ys"] = operand = Operand(code, op.shape((1, 2, 3)), scale, contents.middle(code))
+    op.output_like["ys"] = operand = Operand(code, op.shape((1, 2, 3), cost=8), scale, contents.middle(code))
     return operand
 
 
 def _pass(op: Draft, operand: Operand) -> None:
-    op.data("xs", op.rng.integers(-3, 4, operand.shape), constant=False, like=operand)
+    op.data("xs", lambda: op.rng.integers(-3, 4, operand.shape), constant=False, like=operand)
 
 
 @recipe(Op.IF)
@@ -50,7 +50,8 @@ def branch(op: Draft) -> None:
         model = _model(operand, operand)
         _append(model, code, 0, 1)
         op.set(**{name: model})
-    op.data("condition", [op.flag()])
+    branches = [[True], [False]] if op.flag() else [[False], [True]]
+    op.data("condition", branches.pop)
 
 
 @recipe(Op.WHILE)
@@ -59,7 +60,7 @@ def loop(op: Draft) -> None:
     operand = _data_type(op)
     _pass(op, operand)
     op.data("xs", [0], like=_COUNTER)
-    op.data("xs", [op.number(0, 3)], like=_COUNTER)
+    op.data("xs", [[op.unusual(4, 18, 40, 300) - 1], [2]][::-1].pop, like=_COUNTER)
     _pass(op, operand)
     total, counter, limit, step = range(4)
     condition, body = (_model(operand, _COUNTER, _COUNTER, operand) for _ in range(2))

@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from nnapi_py.codes import Op, Padding
 from nnapi_py.spec import Shape
+from nnapi_py.table.checks import ZERO_POINTS
 from nnapi_py.table.parameters import I32
 
 from .draft import Draft, recipe
+from .focus import Sizes, Values
 from .layout import divisor
-from .sketch import Tensor
+from .sketch import Tensor, Unfit
 
 _SIDES = {"h": ("pad_top", "pad_bottom"), "w": ("pad_left", "pad_right")}
+#: So many products of 8-bit numbers, each at most 255 * 255, stay within int32.
+_MOST_TERMS = 32_000
+#: The multiplications in a convolution, as a multiple of the elements that its largest tensor may have.
+_WORK = 100
 
 
 def in_layout(op: Draft, batches: int, height: int, width: int, channels: int) -> Shape:
@@ -20,54 +28,103 @@ def in_layout(op: Draft, batches: int, height: int, width: int, channels: int) -
     return (batches, channels, height, width) if op.setting("nchw") else (batches, height, width, channels)
 
 
-def _image(op: Draft, side: int = 7, reach: float = 8) -> tuple[Tensor, Shape]:
-    """The leading image, and its sizes in NHWC order."""
-    sizes = op.number(1, 2), op.number(1, side), op.number(1, side), op.number(1, 4)
-    x = op.lead("x", in_layout(op, *sizes), -reach, reach)
+def _image(
+    op: Draft, side: int = 7, reach: float = 8, cost: int = 1, coarse: bool = False
+) -> tuple[Tensor, Shape]:
+    """The leading image, and its sizes in NHWC order. `coarse` is for `Draft.tensor`."""
+    x = op.lead("x", in_layout(op, *op.sizes(2, side, side, 4, cost=cost)), -reach, reach, coarse=coarse)
     return x, tuple(x.shape[axis] for axis in ((0, 2, 3, 1) if op.setting("nchw") else range(4)))
 
 
-def _window(op: Draft, side: str, size: int) -> int:
-    """Set the stride, dilation and padding along the side "h" or "w". Returns the window's size."""
-    dilation = op.number(1, 2) if f"dilation_{side}" in op else 1
-    overhangs = op.setting("padding") == Padding.SAME or "padding" not in op
-    window = op.pick([taps for taps in (1, 2, 3, 4) if overhangs or (taps - 1) * dilation < size])
-    op.set(**{f"stride_{side}": op.number(1, 3), f"dilation_{side}": dilation})
-    if "padding" not in op:
-        extent = (window - 1) * dilation + 1
-        head = op.number(0, extent - 1)
-        op.set(**dict(zip(_SIDES[side], (head, op.number(max(extent - size - head, 0), extent - 1)))))
-    return window
+def _windows(op: Draft, height: int, width: int, most: int) -> tuple[int, int]:
+    """Set the strides, dilation and padding. Returns the window's sides, which cover `most` pixels at most.
+
+    Half of the windows are square, with the same settings along both sides, as those of real networks are.
+    """
+    square, overhangs = op.flag(), op.setting("padding") == Padding.SAME or "padding" not in op
+    sides: list[int] = []
+    for side, size in (("h", height), ("w", width)):
+        if not (square and sides):
+            dilation = op.unusual(2, 3, 4, 6, 12) if f"dilation_{side}" in op else 1
+            stride = op.unusual(op.pick((1, 2, 3)), 4, 5, 8, 16)
+            limit = math.isqrt(most) if square else most // math.prod(sides)
+            taps = op.unusual(op.pick((3, 4, 1)), 3, 3, 5, 5, 7, 7, 8, 9, 11, 16, 17, most=max(limit, 1))
+        window = taps if overhangs else min(taps, (size - 1) // dilation + 1)
+        op.set(**{f"stride_{side}": stride, f"dilation_{side}": dilation})
+        if "padding" not in op:
+            extent = (window - 1) * dilation + 1
+            head = op.number(0, extent - 1)
+            op.set(**dict(zip(_SIDES[side], (head, op.number(max(extent - size - head, 0), extent - 1)))))
+        sides.append(window)
+    return sides[0], sides[1]
 
 
-def _weights_and_bias(op: Draft, x: Tensor, name: str, shape: Shape, axis: int = 0) -> None:
-    """Weights are smaller in a longer sum, so that few quantised results saturate."""
+def _factor(op: Draft, x: Tensor, name: str, shape: Shape, terms: int, coarse: bool, axis: int = 0) -> Tensor:
+    """The weights in sums of `terms` products with `x`. Quantised results get a range that fits the sums."""
+    plain = op.main != I32 and op.values is not Values.SCALES and not op.flag(3)
+    weights = op.weights(
+        name, shape, coarse=coarse, scale=1 / 64 / math.sqrt(terms) if plain else None, axis=axis
+    )
+    op.thin(weights, terms, multiplied=True)
+    if op.main in ZERO_POINTS:
+        a, b = (op.held(t)[0].ravel()[:1024] - np.float64(t.operand.zero_point) for t in (x, weights))
+        total = abs(terms * a.mean() * b.mean()) + 2 * math.sqrt(terms * (a @ a / a.size) * (b @ b / b.size))
+        scales = weights.operand.channels.scales if weights.operand.channels else weights.operand.scale
+        op.result_reach = max(total, 256) * x.operand.scale * float(np.max(scales))
+    return weights
+
+
+def _weights_and_bias(op: Draft, x: Tensor, name: str, shape: Shape, coarse: bool, axis: int = 0) -> None:
+    """A quantised bias is about as large as the sums, or with large values up to 2^29."""
     terms = math.prod(shape) // shape[axis]
-    scale = None if op.flag(3) else 1 / 64 / math.sqrt(terms)
-    weights = op.weights(name, shape, scale=scale, axis=axis).operand
-    reach = 64 if weights.channels else 1  # with per-channel weights the bias has no scale of its own
-    op.weights("bias", (shape[axis],), reach, scale=x.operand.scale * weights.scale)
+    weights = _factor(op, x, name, shape, terms, coarse, axis).operand
+    if not op.result_reach:
+        op.weights("bias", (shape[axis],), op.pick((1, 8)))
+        return
+    unit = x.operand.scale * float(weights.channels.scales.max() if weights.channels else weights.scale)
+    most = min(op.result_reach / unit / 4, 2**31 - 1 - terms * 255**2)
+    if op.values is Values.LARGE and terms < _MOST_TERMS / 2 and op.flag():
+        most = op.pick((2**17, 2**25, 2**29))
+        op.result_reach = max(op.result_reach, most * unit * 16)
+    bias = op.declare("bias", (shape[axis],), scale=x.operand.scale * weights.scale)
+    op.fill(
+        "bias", bias, lambda: op.rng.integers(-int(most), int(most), bias.shape, np.int32), not op.flag(4)
+    )
+
+
+def _channels(op: Draft, pixels: int, terms: int, usual: int = 3) -> int:
+    """A number of output channels that keeps the result, the filter and the work within bounds."""
+    return op.size(usual, max(pixels, terms // 2, pixels * terms // _WORK, 1))
 
 
 @recipe(Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.GROUPED_CONV_2D)
 def convolution(op: Draft) -> None:
-    x, (_, height, width, channels) = _image(op)
-    window = _window(op, "h", height), _window(op, "w", width)
+    """Either the image or the filter has the fine values, so that neither can be rounded unseen."""
+    fine = op.flag(3)
+    x, (batches, height, width, channels) = _image(op, reach=op.reach(8, 32, 2**10), coarse=fine)
+    groups = channels if "multiplier" in op else divisor(op, channels) if "groups" in op else 1
+    if channels // groups > _MOST_TERMS and op.main in ZERO_POINTS:
+        raise Unfit
+    most = min(_MOST_TERMS * groups // channels, 10 * Sizes.LAYER.value // math.prod(x.shape))
+    window = _windows(op, height, width, max(most, 1))
+    pixels = batches * -(-height // op.setting("stride_h")) * -(-width // op.setting("stride_w"))
     if "multiplier" in op:
-        op.set(multiplier=(multiplier := op.number(1, 3)))
-        _weights_and_bias(op, x, "filter", (1, *window, channels * multiplier), axis=3)
+        most = max(Sizes.BULKY.value // (pixels * channels), 1)
+        op.set(multiplier=(multiplier := op.unusual(op.pick((1, 3)), 4, 5, 8, 16, 33, most=most)))
+        _weights_and_bias(op, x, "filter", (1, *window, channels * multiplier), not fine, axis=3)
     else:
-        op.set(groups=(groups := divisor(op, channels) if "groups" in op else 1))
-        _weights_and_bias(op, x, "filter", (groups * op.number(1, 3), *window, channels // groups))
+        op.set(groups=groups)
+        depth = groups * _channels(op, pixels * groups, math.prod(window) * channels)
+        _weights_and_bias(op, x, "filter", (depth, *window, channels // groups), not fine)
 
 
 @recipe(Op.TRANSPOSE_CONV_2D)
 def transpose_convolution(op: Draft) -> None:
-    x, (batches, height, width, channels) = _image(op, side=4)
+    x, (batches, height, width, channels) = _image(op, side=4, reach=op.reach(8, 32, 2**10), cost=8)
     window, sizes = [], []
     for side, size in zip("hw", (height, width)):
-        stride = op.number(1, 3)
-        window.append(op.number(stride, 4))
+        stride = op.unusual(3, 4, 8, most=3 if math.prod(x.shape) > Sizes.MEDIUM.value else 8)
+        window.append(op.number(stride, max(4, stride + 2)))
         full = (size - 1) * stride + window[-1]
         head = op.number(0, window[-1] - 1)
         op.set(
@@ -75,66 +132,95 @@ def transpose_convolution(op: Draft) -> None:
             **dict(zip(_SIDES[side], (head, op.number(0, window[-1] - 1 - head)))),
         )
         sizes.append(size * stride if op.setting("padding") == Padding.SAME else full)
-    depth = op.number(1, 3)
-    _weights_and_bias(op, x, "filter", (depth, *window, channels))
+    terms = math.prod(window) * channels
+    if terms > _MOST_TERMS:
+        raise Unfit
+    depth = _channels(op, batches * math.prod(sizes), terms)
+    _weights_and_bias(op, x, "filter", (depth, *window, channels), True)
     op.set(output_shape=in_layout(op, batches, sizes[0], sizes[1], depth))
 
 
 @recipe(Op.AVERAGE_POOL_2D, Op.MAX_POOL_2D, Op.L2_POOL_2D)
 def pooling(op: Draft) -> None:
-    _, (_, height, width, _) = _image(op)
-    op.set(filter_h=_window(op, "h", height), filter_w=_window(op, "w", width))
+    """Some windows cover the whole image, as at the end of a classifier."""
+    squares = op.definition.code == Op.L2_POOL_2D
+    x, (_, height, width, _) = _image(op, reach=op.reach(8, 8 if squares else 2**7), coarse=squares)
+    if op.flag(4) and op.setting("padding") != Padding.SAME and height * width <= _MOST_TERMS:
+        window = height, width
+        op.set(stride_h=1, stride_w=1)
+    else:
+        window = _windows(op, height, width, max(10 * Sizes.LAYER.value // math.prod(x.shape), 1))
+    op.set(filter_h=window[0], filter_w=window[1])
+    if op.definition.code != Op.MAX_POOL_2D:
+        op.thin(x, math.prod(window) * (4 if squares else 1))
 
 
 @recipe(Op.FULLY_CONNECTED)
 def fully_connected(op: Draft) -> None:
-    x = op.lead("x", ranks=(2, 3, 4))
-    inputs = math.prod(x.shape[-op.number(1, 2) :])
-    _weights_and_bias(op, x, "weights", (op.number(1, 5), inputs))
+    fine, reach = op.flag(3), op.reach(8, 32, 2**10)
+    shape = op.shape(op.pick(((2,), (2, 3, 4))), most=_MOST_TERMS if op.main in ZERO_POINTS else 2**17)
+    x = op.lead("x", shape, -reach, reach, ranks=(2, 3, 4), coarse=fine)
+    inputs = math.prod(x.shape[-op.number(1, 2) :]) if len(x.shape) > 2 or op.flag(4) else x.shape[-1]
+    inputs = inputs if inputs <= _MOST_TERMS else x.shape[-1]
+    units = _channels(op, math.prod(x.shape) // inputs, inputs, usual=5)
+    _weights_and_bias(op, x, "weights", (units, inputs), not fine)
 
 
 @recipe(Op.BATCH_MATMUL)
 def batch_matmul(op: Draft) -> None:
-    *batches, rows, columns = op.lead("a").shape
-    sizes = (rows if op.setting("adj_a") else columns), op.number(1, 4)
-    shape = (*batches, *(sizes[::-1] if op.setting("adj_b") else sizes))
-    op.weights("b", shape, scale=None if op.main == I32 else 1 / 128)
+    reach = op.reach(8, 32, 2**6)
+    a = op.lead("a", op.shape(op.ranks("a"), most=_MOST_TERMS), -reach, reach)
+    *batches, rows, terms = a.shape
+    rows, terms = (terms, rows) if op.setting("adj_a") else (rows, terms)
+    sizes = terms, _channels(op, math.prod(batches) * max(rows, terms), min(rows, terms), usual=4)
+    _factor(op, a, "b", (*batches, *(sizes[::-1] if op.setting("adj_b") else sizes)), terms, True)
 
 
 @recipe(Op.RESIZE_BILINEAR, Op.RESIZE_NEAREST_NEIGHBOR)
 def resize(op: Draft) -> None:
     """Each step between pixels is a binary fraction, or rounding would decide which pixel is the nearest."""
-    _, (_, height, width, _) = _image(op, side=5, reach=2)
+    _, (_, height, width, _) = _image(op, side=5, reach=2, cost=4)
     corners = int(op.setting("align_corners"))
     if corners:
         op.set(half_pixel_centers=False)
     smooth = op.definition.code == Op.RESIZE_BILINEAR
     for name, side, size in (("height", "h", height), ("width", "w", width)):
-        exact = [n for n in range(1 + corners, 10) if 8 * (size - corners) % (n - corners) == 0]
-        wanted = op.pick(range(1, 10) if smooth and not op.narrow else exact)
-        op.set(**{name: wanted, f"scale_{side}": math.ceil((wanted + 0.25) / size * 64) / 64})
+        steps = size - corners
+        lengths = (
+            *range(1, 10),
+            steps * 2,
+            steps // 2,
+            steps,
+            *([steps * 4, steps * 8] if size < 33 else []),
+        )
+        exact = [n + corners for n in lengths if n and 8 * steps % n == 0]
+        wanted = op.pick(range(1, 10) if smooth and size < 6 and not op.narrow and op.flag() else exact)
+        scale = np.float16((wanted + 0.4) / size) if op.narrow else np.float32((wanted + 0.4) / size)
+        if "height" not in op and size > 256 and op.narrow:
+            raise Unfit  # float16 can't give the size that was meant
+        op.set(**{name: wanted, f"scale_{side}": float(scale)})
 
 
 @recipe(Op.DEPTH_TO_SPACE, Op.SPACE_TO_DEPTH)
 def depth_blocks(op: Draft) -> None:
-    block = op.pick((2, 3, 1))
+    block = op.pick((2, 3, 1, 4, 8))
     side, depth = (1, block * block) if op.definition.code == Op.DEPTH_TO_SPACE else (block, 1)
-    sizes = op.number(1, 2), side * op.number(1, 3), side * op.number(1, 3), depth * op.number(1, 2)
-    op.tensor("x", in_layout(op, *sizes))
+    batches, height, width, channels = op.sizes(2, 3, 3, 2, cost=block * block)
+    op.tensor("x", in_layout(op, batches, side * height, side * width, depth * channels))
     op.set(block_size=block)
 
 
 @recipe(Op.BATCH_TO_SPACE_ND)
 def batch_to_space(op: Draft) -> None:
-    block = op.number(1, 3), op.number(1, 3)
-    sizes = math.prod(block) * op.number(1, 2), op.number(1, 3), op.number(1, 3), op.number(1, 2)
-    op.tensor("x", in_layout(op, *sizes))
+    block = op.unusual(3, 4, 6), op.unusual(3, 4, 6)
+    batches, *sizes = op.sizes(2, 3, 3, 2, cost=math.prod(block))
+    op.tensor("x", in_layout(op, math.prod(block) * batches, *sizes))
     op.set(block_shape=block)
 
 
 @recipe(Op.SPACE_TO_BATCH_ND)
 def space_to_batch(op: Draft) -> None:
-    _, (_, height, width, _) = _image(op, side=5)
-    block, heads = (op.number(1, 3), op.number(1, 3)), (op.number(0, 2), op.number(0, 2))
+    _, (_, height, width, _) = _image(op, side=5, cost=4)
+    block, heads = (op.unusual(3, 4, 6), op.unusual(3, 4, 6)), (op.number(0, 2), op.number(0, 2))
     paddings = [[head, -(size + head) % step] for size, head, step in zip((height, width), heads, block)]
     op.set(block_shape=block, paddings=paddings)

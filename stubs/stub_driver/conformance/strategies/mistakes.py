@@ -7,10 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from hypothesis import reject
-from hypothesis import strategies as st
 
-from nnapi_py.codes import LATEST_FEATURE_LEVEL, OperandCode
+from nnapi_py.codes import OperandCode
 from nnapi_py.spec import DTYPES, OMITTED, SCALAR_TYPES, ModelSpec, Operand
 from nnapi_py.table import NNAPI, Kind, OperationTable, Stage, Violation
 from nnapi_py.table.checks import ZERO_POINTS
@@ -18,7 +16,8 @@ from nnapi_py.table.parameters import spread
 
 from ..case import Case
 from ..variants import Variant
-from .valid import models
+from .sketch import Sketch, Unfit
+from .valid import one_operation
 
 #: Each lists the ways to make one kind of mistake in a model of one operation.
 Mistakes = Callable[[ModelSpec], list[ModelSpec]]
@@ -132,27 +131,22 @@ _KINDS = (
 def _is_enforced(violation: Violation, spec: ModelSpec) -> bool:
     """Whether Android's own device rejects the mistake. No driver is held to more.
 
-    When it computes, it trusts many scalars, and the shapes of some operations' inputs.
+    When it computes, it trusts many scalars, and the shapes of some operations' inputs. A window that is
+    larger than its image gives an empty result there, and no error.
     """
     if violation.stage is not Stage.COMPUTE:
         return violation.stage is not Stage.COMPILATION
     is_trusted = violation.operand not in spec.outputs and violation.operation_name.endswith(_TRUSTING)
-    return violation.kind is not Kind.VALUE and not is_trusted
+    return violation.kind is not Kind.VALUE and not is_trusted and "the window spans" not in violation.rule
 
 
-@st.composite
-def invalid_models(
-    draw: st.DrawFn,
-    choices: Sequence[Variant],
-    level: int = LATEST_FEATURE_LEVEL,
-    table: OperationTable = NNAPI,
-) -> Case:
+def with_mistake(sketch: Sketch, choices: Sequence[Variant], table: OperationTable = NNAPI) -> Case:
     """A model of one operation with one mistake, which Android rejects by the time that it computes."""
-    valid = draw(models(choices, level))
-    first = draw(st.sampled_from(range(len(_KINDS))))
+    valid = one_operation(sketch, choices)
+    first = sketch.pick(range(len(_KINDS)))
     for kind in _KINDS[first:] + _KINDS[:first]:
         specs = kind(valid.spec)
-        start = draw(st.integers(0, len(specs)))
+        start = sketch.number(0, len(specs))
         for spec in specs[start:] + specs[:start]:
             operands = [spec.operands[index] for index in spec.inputs]
             inputs = [
@@ -161,4 +155,4 @@ def invalid_models(
             violation = table.violation(spec, inputs)
             if violation and _is_enforced(violation, spec):
                 return Case(spec, tuple(inputs), mistake=str(violation))
-    reject()
+    raise Unfit

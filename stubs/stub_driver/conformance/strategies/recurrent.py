@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,11 +27,18 @@ class _Cell(NamedTuple):
     aux: int = 0
 
 
-def _cells(op: Draft) -> list[_Cell]:
-    """Give the operation its sequences, and say what each direction reads."""
-    shape = op.lead("x", tuple(op.number(1, 3) for _ in range(op.ranks("x")[0])), -1, 1).shape
+def _sequence(op: Draft, rank: int) -> Shape:
+    """The shape of the input. Float16 rounds at each step, so its sequences stay short."""
     if "time_major" in op:
         op.set(time_major=op.flag())
+    batches, inputs = op.sizes(3, 3, cost=64, most=33 if op.narrow else 300)
+    steps = [op.unusual(3, 9, 17, 33, most=3 if op.narrow else 33)] * (rank - 2)
+    return (*steps, batches, inputs) if op.setting("time_major") else (batches, *steps, inputs)
+
+
+def _cells(op: Draft) -> list[_Cell]:
+    """Give the operation its sequences, and say what each direction reads."""
+    shape = op.lead("x", _sequence(op, op.ranks("x")[0]), -1, 1, coarse=op.flag()).shape
     batches, inputs = shape[1 if op.setting("time_major") else 0], shape[-1]
     if "aux_x" not in op:
         return [_Cell("", batches, inputs)]
@@ -44,13 +52,17 @@ def _cells(op: Draft) -> list[_Cell]:
 def _give(op: Draft, way: str, shapes: dict[str, Shape]) -> None:
     constant = not op.flag(4)
     for name, shape in shapes.items():
-        op.tensor(way + name, shape, -_REACH, _REACH, constant=constant and "state" not in name, coarse=True)
+        # Weights shrink as their sums lengthen, so that no step magnifies the rounding of the one before.
+        terms = shape[-1] if len(shape) == 2 and "state" not in name else 1
+        reach = _REACH / 2 ** max(math.ceil(math.log2(terms) / 2) - 1, 0)
+        is_constant = constant and "state" not in name
+        op.tensor(way + name, shape, -reach, reach, constant=is_constant, coarse=True, leans=False)
 
 
 @recipe(Op.RNN, Op.UNIDIRECTIONAL_SEQUENCE_RNN, Op.BIDIRECTIONAL_SEQUENCE_RNN)
 def rnn(op: Draft) -> None:
     for way, batches, inputs, aux in _cells(op):
-        units = op.number(1, 3)
+        units = op.size(3, 200, most=17 if op.narrow else 140)
         shapes: dict[str, Shape] = {"weights": (units, inputs), "recurrent_weights": (units, units)}
         shapes.update(bias=(units,), hidden_state=(batches, units))
         _give(op, way, shapes | ({"aux_weights": (units, aux)} if aux else {}))
@@ -59,7 +71,7 @@ def rnn(op: Draft) -> None:
 @recipe(Op.SVDF)
 def svdf(op: Draft) -> None:
     ((_, batches, inputs, _),) = _cells(op)
-    rank, units, memory = op.number(1, 2), op.number(1, 3), op.number(1, 3)
+    rank, units, memory = op.number(1, 2), op.size(3, 200, most=17 if op.narrow else 70), op.unusual(3, 9, 17)
     filters = rank * units
     shapes: dict[str, Shape] = {"feature_weights": (filters, inputs), "time_weights": (filters, memory)}
     _give(op, "", shapes | {"state": (batches, memory * filters)} | ({"bias": (units,)} if op.flag() else {}))
@@ -78,8 +90,8 @@ class _Parts(NamedTuple):
 
 def _lstm_shapes(op: Draft, cell: _Cell, parts: _Parts) -> dict[str, Shape]:
     """The shapes of a cell's operands. Normalising few units, which may be alike, would magnify rounding."""
-    units = op.number(6, 8) if parts.norm else op.number(1, 3)
-    outputs = op.number(1, 3) if parts.projection else units
+    units = 5 * parts.norm + op.size(3, 400, most=17 if op.narrow else 70)
+    outputs = op.size(3, 400, most=17 if op.narrow else 70) if parts.projection else units
     shapes: dict[str, Shape] = {"output_state": (cell.batches, outputs), "cell_state": (cell.batches, units)}
     for gate in GATES if parts.input_gate else GATES[1:]:
         shapes[f"input_to_{gate}"] = (units, cell.inputs)
@@ -113,7 +125,7 @@ def lstm(op: Draft) -> None:
 @recipe(Op.QUANTIZED_LSTM)
 def quantized_lstm(op: Draft) -> None:
     """As the table requires, there are no peepholes, and gate biases only with layer normalisation."""
-    batches, inputs = op.tensor("x", (op.number(1, 2), op.number(1, 4)), scale=2**-7).shape
+    batches, inputs = op.tensor("x", op.sizes(2, 4, cost=64, most=70), scale=2**-7).shape
     parts = _Parts(not op.flag(), op.flag(), False, op.flag(), True)
     for name, shape in _lstm_shapes(op, _Cell("", batches, inputs), parts).items():
         if name.endswith("bias"):
@@ -130,8 +142,8 @@ def quantized_lstm(op: Draft) -> None:
 
 @recipe(Op.QUANTIZED_16BIT_LSTM)
 def quantized_16bit_lstm(op: Draft) -> None:
-    batches, inputs = op.tensor("x", (op.number(1, 2), op.number(1, 4))).shape
-    units, scale = op.number(1, 4), op.pick((2**-8, 0.006))
+    batches, inputs = op.tensor("x", op.sizes(2, 4, cost=64, most=70)).shape
+    units, scale = op.size(4, 400, most=70), op.pick((2**-8, 0.006))
     for prefix, size in (("input", inputs), ("recurrent", units)):
         for gate in GATES:
             op.tensor(f"{prefix}_to_{gate}", (units, size), constant=True, scale=scale)

@@ -3,32 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from hypothesis import strategies as st
+import numpy as np
 
-from nnapi_py.codes import LATEST_FEATURE_LEVEL, Op
-from nnapi_py.spec import SCALAR_TYPES
+from nnapi_py.codes import Op
+from nnapi_py.spec import SCALAR_TYPES, Array
 from nnapi_py.table import NNAPI
 from nnapi_py.table.evaluation import DYNAMIC_SHAPES_LEVEL
 from nnapi_py.table.parameters import F32, FLOAT
 
+from ...executor import Executor
 from ..case import Case
-from ..reference import UNSPECIFIED, every_value
+from ..cutting import cut
+from ..reference import UNSPECIFIED
+from ..sequences import EXTRA_CALLS
 from ..variants import Variant
 from . import boxes, control, elementwise, images, layout, recurrent  # noqa: F401  (they register recipes)
 from .draft import RECIPES, Draft
-from .sketch import Sketch, Tensor
+from .focus import Sizes
+from .sketch import Sketch, Tensor, Unfit
 
 _RELAXED_LEVEL = 2
 _LARGEST_SOURCE = 400
-_TRIES = 3
+_TRIES = 4
+#: Rounding that grows from one operation to the next could overflow float16 from here.
+_LARGEST_VALUE = 1000
 
 
-def _start(draw: st.DrawFn, choices: Sequence[Variant], level: int) -> tuple[Sketch, list[Tensor]]:
-    sketch = Sketch(draw, level)
+def _start(sketch: Sketch, choices: Sequence[Variant]) -> list[Tensor]:
     first = sketch.pick(choices)
-    sketch.spec.relaxed = first.type in (F32, FLOAT) and level >= _RELAXED_LEVEL and sketch.flag(3)
-    return sketch, _draft(sketch, first).finish()
+    sketch.spec.relaxed = first.type in (F32, FLOAT) and sketch.level >= _RELAXED_LEVEL and sketch.flag(4)
+    return _draft(sketch, first).finish()
 
 
 def _draft(sketch: Sketch, variant: Variant, source: Tensor | None = None) -> Draft:
@@ -38,56 +44,68 @@ def _draft(sketch: Sketch, variant: Variant, source: Tensor | None = None) -> Dr
 
 
 def _follow(sketch: Sketch, choices: Sequence[Variant]) -> list[Tensor]:
-    """Add an operation that reads one of the latest results, if a few tries find one that can."""
-    for _ in range(_TRIES if sketch.results else 0):
-        source = sketch.pick(sketch.results[::-1][:3])
-        if fitting := [variant for variant in choices if variant.type == source.operand.type]:
+    """Add an operation. If a few tries find one that can, it reads an earlier result: mostly a recent one."""
+    for tried in range(2 * _TRIES):
+        latest = sketch.results[::-1] if tried < _TRIES else []
+        source = sketch.pick(latest[: sketch.pick((1, 1, 3, len(latest)))]) if latest else None
+        if fitting := [variant for variant in choices if not source or variant.type == source.operand.type]:
             count = len(sketch.spec.operands)
-            draft = _draft(sketch, sketch.pick(fitting), source)
-            if draft.reads(source):
-                return draft.finish()
+            try:
+                draft = _draft(sketch, sketch.pick(fitting), source)
+                if not source or draft.reads(source):
+                    return draft.finish()
+            except Unfit:
+                pass
             sketch.forget_from(count)
-    return []
+    raise Unfit
 
 
-@st.composite
-def models(draw: st.DrawFn, choices: Sequence[Variant], level: int = LATEST_FEATURE_LEVEL) -> Case:
-    """A model of one operation out of `choices`, for a device of this feature level.
-
-    Some leave the sizes of their results for the driver to work out.
-    """
-    sketch, results = _start(draw, choices, level)
-    spec = sketch.spec
+def one_operation(sketch: Sketch, choices: Sequence[Variant], open_shapes: bool = True) -> Case:
+    """A model of one operation out of `choices`. With `open_shapes`, some leave their results' sizes open."""
+    results, spec = _start(sketch, choices), sketch.spec
     spec.outputs = [result.index for result in results]
-    if level >= DYNAMIC_SHAPES_LEVEL and spec.operations[0].code != Op.WHILE and sketch.flag(8):
+    may_open = open_shapes and sketch.level >= DYNAMIC_SHAPES_LEVEL and spec.operations[0].code != Op.WHILE
+    if may_open and sketch.flag(8):
         for result in results:
             spec.operands[result.index] = result.operand._replace(shape=(0,) * len(result.shape))
     return sketch.case()
 
 
-@st.composite
-def graphs(
-    draw: st.DrawFn, choices: Sequence[Variant], level: int = LATEST_FEATURE_LEVEL, max_operations: int = 6
-) -> Case:
-    """A model of several operations. Most read an earlier result, and some results are read twice."""
-    sketch, results = _start(draw, choices, level)
+def graph(sketch: Sketch, choices: Sequence[Variant], usual: int = 6, length: int | None = None) -> Case:
+    """A model of `length` operations, or up to `usual`. Some results are read twice, or also leave."""
+    count = sketch.count(usual - 1, length and length - 1)
+    results = _start(sketch, choices)
     spec, written = sketch.spec, [*results]
-    for _ in range(sketch.number(1, max_operations - 1)):
-        _offer(sketch, results)
-        results = _follow(sketch, choices) or _draft(sketch, sketch.pick(choices)).finish()
+    values = dict(zip(spec.inputs, sketch.inputs))
+    for _ in range(count):
+        _offer(sketch, results, values)
+        results = _follow(sketch, choices)
         written += results
     read = {index for operation in spec.operations for index in operation.inputs}
-    spec.outputs = [result.index for result in written if result.index not in read or sketch.flag(4)]
+    shown = sketch.flag()
+    spec.outputs = [
+        result.index for result in written if result.index not in read or (shown and sketch.flag(3))
+    ]
     return sketch.case()
 
 
-def _offer(sketch: Sketch, results: list[Tensor]) -> None:
+def _offer(sketch: Sketch, results: list[Tensor], values: dict[int, Array]) -> None:
     """Compute the latest results, and let later operations read those that every driver agrees on."""
-    code = sketch.spec.operations[-1].code
-    values = every_value(sketch.case())
-    for position, result in enumerate(results):
-        result.values = values[result.index]
+    spec = sketch.spec
+    values.update(zip(spec.inputs, sketch.inputs))
+    last = cut(sketch.case(), [len(spec.operations) - 1], values)
+    for position, (result, array) in enumerate(zip(results, Executor(last.spec).run(last.inputs))):
+        result.values = values[result.index] = array
+        code = spec.operations[-1].code
         is_fixed = result.operand.type not in SCALAR_TYPES and all(result.shape)
         is_specified = code != Op.RANDOM_MULTINOMIAL and (code, position) not in UNSPECIFIED
-        if is_fixed and is_specified and result.values.size <= _LARGEST_SOURCE:
+        fits = array.size <= min(max(sketch.focus.sizes.value * 2, _LARGEST_SOURCE), Sizes.LAYER.value)
+        largest = result.operand.scale * 256 if array.itemsize == 1 else np.abs(array).max(initial=0)
+        if is_fixed and is_specified and fits and largest < _LARGEST_VALUE:
             sketch.results.append(result)
+
+
+def call_sequence(sketch: Sketch, choices: Sequence[Variant]) -> Case:
+    """A valid model, and calls to make amid those that build and run it. Most must be refused."""
+    calls = [sketch.pick(list(EXTRA_CALLS)) for _ in range(sketch.number(1, 12))]
+    return replace(one_operation(sketch, choices), calls=tuple(calls))
