@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .engine.plan import Plan as Plan
     from .engine.report import Report as Report
     from .engine.session import Session as Session
+    from .exporting.exporter import export as export
     from .framework import Context as Context
     from .framework import DelegateClosedError as DelegateClosedError
     from .framework import DelegateFlags as DelegateFlags
@@ -43,6 +44,7 @@ _MODULES = {
     "engine.options": ["NeuronOptions", "NnapiOptions"],
     "engine.report": ["Report"],
     "engine.session": ["Session"],
+    "exporting.exporter": ["export"],
     "framework": [
         "Context",
         "DelegateClosedError",

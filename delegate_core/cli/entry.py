@@ -18,7 +18,7 @@ from .flags import Parser
 from .supervisor import supervise
 from .terminal import BAD_INPUT, CLOSED_PIPE, FAILED, INTERRUPTED, complain
 
-COMMANDS = "run", "explain", "verify", "bench", "tune", "conform", "doctor", "stub"
+COMMANDS = "run", "explain", "verify", "bench", "tune", "export", "conform", "doctor", "stub"
 
 _EPILOG = """\
 examples:

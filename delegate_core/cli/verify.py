@@ -22,6 +22,7 @@ from ..tools.verify import REPEATS, verify
 from ..tools.workload import Workload
 from .delegate_flags import make_delegate
 from .explain import say_reasons
+from .export import verify_exported
 from .exports import add_export_flags, export
 from .flags import add_switch, at_least, require_driver
 from .model_flags import (
@@ -52,6 +53,7 @@ def add_parser(subparsers: Any) -> None:
         metavar="OUT.tflite",
         help="write the smallest model that fails, with its inputs as OUT.npz, and OUT.c",
     )
+    add("--exported", metavar="DIR", help="check what `nnapi export` and make have built there")
     add_switch(parser, "--nodes", help="list every node, not only the wrong ones or the furthest off")
     add_export_flags(parser)
     add("--repeats", type=at_least(1), default=REPEATS, metavar="N", help="extra runs; default: %(default)s")
@@ -92,6 +94,8 @@ def add_check_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.exported:
+        return verify_exported(args, own_checks(args))
     workload = open_workload(args, INVOCATIONS, folders=True)
     check_outputs(args, [args.html, args.node_data, *_reduced_paths(args)])
     interpreter_module()
@@ -112,6 +116,8 @@ def run(args: argparse.Namespace) -> int:
 
 def blame_crash(args: argparse.Namespace) -> int:
     """After `run` has crashed, and in a process that has loaded no driver, find the node to blame."""
+    if args.exported:
+        return FAILED
     workload = open_workload(args, INVOCATIONS, folders=True)
     with progress("Looking for the node"):
         search = FailureSearch(workload, partial(make_delegate, args), in_children=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -42,6 +42,12 @@ def list_literal(ctype: str, items: Iterable[object]) -> str:
     """A pointer to an array of these C expressions, or NULL if there are none."""
     text = ", ".join(map(str, items))
     return f"(const {ctype}[]){{{text}}}" if text else "NULL"
+
+
+def rows_literal(ctype: str, rows: Sequence[str]) -> str:
+    """Two fields: a count, and a pointer to an array with one of these C expressions on each line."""
+    body = "".join(f"    {row},\n" for row in rows)
+    return f"{len(rows)}, (const {ctype}[]){{\n{body}  }}" if rows else "0, NULL"
 
 
 def array_literal(data: Array | bytes) -> str:

@@ -16,7 +16,7 @@ from ..operands import encode
 from ..runtime import API
 from ..spec import OMITTED, Array, Extension, ModelSpec, Operand, Operation
 from ..table.violation import operation_name
-from .literals import array_literal, comment, float_literal, string_literal
+from .literals import array_literal, comment, float_literal, rows_literal, string_literal
 
 _WEIGHT_ALIGNMENT = 64
 #: A model with more operands than this keeps its short arrays in a `_Pool`.
@@ -103,8 +103,8 @@ class Printer:
             for index, operand in enumerate(spec.operands)
         ]
         fields = [
-            _rows("nn_operand", operands),
-            _rows("nn_operation", [_operation(operation, pool) for operation in spec.operations]),
+            rows_literal("nn_operand", operands),
+            rows_literal("nn_operation", [_operation(operation, pool) for operation in spec.operations]),
             pool.indexes(spec.inputs),
             pool.indexes(spec.outputs),
             str(int(spec.relaxed)),
@@ -216,11 +216,6 @@ def _plain(ctype: str) -> str:
     if "*" in ctype:
         return "const void *" if ctype.startswith("const") else "void *"
     return "int32_t" if ctype.endswith("Type") else ctype
-
-
-def _rows(ctype: str, rows: Sequence[str]) -> str:
-    body = "".join(f"    {row},\n" for row in rows)
-    return f"{len(rows)}, (const {ctype}[]){{\n{body}  }}" if rows else "0, NULL"
 
 
 def _code(code: Any, name: str | None = None) -> str:

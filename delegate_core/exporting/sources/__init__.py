@@ -1,0 +1,1 @@
+"""The files that are the same in every export."""
