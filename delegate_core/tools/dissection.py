@@ -92,10 +92,10 @@ class Dissection:
     def result_bytes(self, nodes: Iterable[int]) -> int:
         return sum(_bytes(self._tensors[index]) for index in self.results(nodes))
 
-    def stages(self, most_bytes: int) -> Iterator[list[int]]:
-        """The running nodes, as consecutive runs whose results each take about `most_bytes` or less."""
+    def stages(self, nodes: Iterable[int], most_bytes: int) -> Iterator[list[int]]:
+        """Some nodes, as consecutive runs whose results each take about `most_bytes` or less."""
         stage, size = list[int](), 0
-        for position in self.running:
+        for position in nodes:
             added = self.result_bytes([position])
             if stage and size + added > most_bytes and not self.is_indivisible:
                 yield stage

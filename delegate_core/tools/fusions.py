@@ -1,7 +1,7 @@
 """Finds a fault that shows only while inner results are hidden.
 
-A driver, or a rewrite, can fuse nodes only where their results aren't outputs, and the node checks make every
-result an output. So a model that is much further from the CPU than it was in those checks has a wrong fusion.
+A driver can fuse nodes in ways that no plan shows, but only where their results aren't outputs, as they all
+are in the node checks. So a model that is much further from the CPU than it was in those has a wrong fusion.
 """
 
 from __future__ import annotations

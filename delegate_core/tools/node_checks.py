@@ -7,6 +7,7 @@ in place of one for each node. Only a node that is wrong runs again by itself.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -19,12 +20,12 @@ from .node_limits import distance, node_mismatch
 from .reference import Cpu, Limits, NoReferenceError, Reference
 from .trials import Tester
 from .verification import AGREES, UNCHECKED, Distance, Finding, NodeResult, Verification
+from .workload import Progress
 
 #: A model whose results take more than this is checked in stages, each fed by the ones before it.
 STAGE_BYTES = 96 << 20
 #: How many wrong nodes are run again by themselves.
 _MOST_RETRIED = 32
-_UNSTABLE = "nondeterministic", "unwritten"
 
 
 class Evidence(NamedTuple):
@@ -50,30 +51,31 @@ class NodeChecks:
     ) -> None:
         self.model, self.inputs, self.tester, self.cpu = model, inputs, tester, cpu
         self.limits, self.results, self.count = limits, verification.nodes, len(inputs)
+        self._verification = verification
         self._planned = verification.explanation.main.nodes
         #: The model's inputs.
         self.given: Values = dict(zip(model.main.inputs, zip(*inputs)))
         #: For the first node that is wrong.
         self.evidence: Evidence | None = None
-        #: The results of unstable nodes, and of those after them. A buffer may not show what its readers got.
+        #: The results of wrong nodes, and copies of them. Their readers may have got other values than we see.
         self._unreliable: set[int] = set()
         self._retried = 0
 
-    def run(self, repeat: bool, on_node: Callable[[], object]) -> None:
-        """Check every node. With `repeat`, each stage also runs again, to see which results change."""
-        ours, theirs = self.given, self.given
-        for stage in self.model.stages(STAGE_BYTES):
-            ours, theirs = self._check_stage(stage, ours, theirs, repeat, on_node)
+    def run(self, nodes: Sequence[int], progress: Progress, *, repeat: bool = False) -> None:
+        """Check the first running nodes. With `repeat`, each stage runs again, to see what changes."""
+        ours, theirs, done = self.given, self.given, itertools.count(1)
+        for stage in self.model.stages(nodes, STAGE_BYTES // self.count):
+            ours, theirs = self._check_stage(
+                stage, ours, theirs, repeat, lambda: progress(next(done), len(nodes))
+            )
+        progress(0, 0)
 
     def blame(self, evidence: Evidence) -> None:
         result = self.results[evidence.node]
         result.status, result.detail = evidence.finding.fault, evidence.finding.detail
         if result.status == "differs" and self._is_spared(result):
             result.status = "differs alone"
-        if (
-            self.evidence is None
-            or self.results[self.evidence.node].status == "differs alone" != result.status
-        ):
+        if self._verification.first_divergence is result:
             self.evidence = evidence
 
     def reference(self, part: Part, values: Values) -> Reference:
@@ -162,17 +164,23 @@ class NodeChecks:
         own_changes = [
             changing[i] for i in part.outputs if i in changing and changing.keys().isdisjoint(part.inputs)
         ]
+        is_misled = not self._unreliable.isdisjoint(part.inputs)
         if own_changes:
             finding = own_changes[0]
         elif finding:
-            finding = self._retry_alone(part, reference, finding)
-        if (finding and finding.fault in _UNSTABLE) or not self._unreliable.isdisjoint(part.inputs):
+            finding = (
+                None
+                if is_misled and not result.operations
+                else self._retry_alone(part, reference, finding, is_misled)
+            )
+        if finding or (is_misled and not result.operations):
             self._unreliable.update(part.outputs)
         return finding
 
-    def _retry_alone(self, part: Part, reference: Reference, finding: Finding) -> Finding | None:
+    def _retry_alone(
+        self, part: Part, reference: Reference, finding: Finding, is_misled: bool
+    ) -> Finding | None:
         """What kind of fault a wrong node has, or None if only what was seen of its inputs is wrong."""
-        is_misled = not self._unreliable.isdisjoint(part.inputs)
         self._retried += 1
         if self._retried > _MOST_RETRIED and not is_misled:
             return finding

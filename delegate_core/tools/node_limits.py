@@ -31,6 +31,10 @@ _PRODUCTS = frozenset(
 )
 #: Ops that are computed by approximations whose error doesn't shrink with their inputs.
 _APPROXIMATED = frozenset({"COS", "ELU", "GELU", "LOG", "LOGISTIC", "LOG_SOFTMAX", "SIN", "TANH"})
+#: Ops that round nothing.
+_EXACT = frozenset(
+    {"DENSIFY", "DEQUANTIZE", "EXPAND_DIMS", "PAD", "RELU", "RELU6", "RESHAPE", "SQUEEZE", "TRANSPOSE"}
+)
 _DETECTORS = frozenset({"TFLite_Detection_PostProcess", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"})
 
 
@@ -43,14 +47,30 @@ def node_mismatch(reference: Reference, actual: Runs, limits: Limits) -> Finding
     graph = reference.graph
     main = graph.subgraphs[0]
     if graph.subgraphs[1:] or has_state(graph) or main.nodes[-1].op in _DETECTORS:
-        wrong = [output for output in reference.agreement(actual, limits) if output.differs]
-        return Finding("differs", str(wrong[0])) if wrong else None
+        return _model_mismatch(reference, actual, limits)
     findings = []
     for expected in _right_results(reference):
         if (finding := _difference(main, reference.inputs, actual, expected, limits.tolerance)) is None:
             return None
         findings.append(finding)
     return findings[0]
+
+
+def group_mismatch(reference: Reference, actual: Runs, limits: Limits) -> Finding | None:
+    """The same for a few nodes that are fused. Each one that computes may add its own rounding."""
+    main, tolerance = reference.graph.subgraphs[0], limits.tolerance
+    computing = [node for node in main.nodes if node.op not in _EXACT]
+    if computing[1:] and not all(
+        main.tensors[i].dtype == "float32" for node in computing for i in node.outputs
+    ):
+        return _model_mismatch(reference, actual, limits)  # a step in one can become many in the next
+    widened = tolerance._replace(relative=max(len(computing), 1) * tolerance.relative)
+    return node_mismatch(reference, actual, limits._replace(tolerance=widened))
+
+
+def _model_mismatch(reference: Reference, actual: Runs, limits: Limits) -> Finding | None:
+    wrong = [output for output in reference.agreement(actual, limits) if output.differs]
+    return Finding("differs", str(wrong[0])) if wrong else None
 
 
 def distance(actual: Runs, expected: Runs, tensors: Sequence[Tensor], fp16: bool = False) -> Distance:
@@ -73,7 +93,9 @@ def _right_results(reference: Reference) -> Iterator[Runs]:
     yield from (outputs for _, outputs in reference.outputs())
     main = reference.graph.subgraphs[0]
     inputs, outputs = ([main.tensors[index] for index in side] for side in (main.inputs, main.outputs))
-    if main.nodes[-1].op == "QUANTIZE" or not all(tensor.scale for tensor in outputs):
+    if any(node.op in ("QUANTIZE", "DEQUANTIZE") for node in main.nodes) or not all(
+        tensor.scale for tensor in outputs
+    ):
         return
     real = [
         [
@@ -131,11 +153,12 @@ def rounding_magnitude(main: Subgraph, inputs: Sequence[Array], result: Array, t
     """The size of the numbers that a float op rounds on its way to a result."""
     node, own = main.nodes[-1], _peak([result])
     constants = [t for t in main.tensors if t.data is not None and t.dtype.startswith("float")]
-    floor = 1.0 if tolerance.fp16 or node.op in _APPROXIMATED else _TINY
-    if node.op in _PROPORTIONAL and not tolerance.fp16:
+    is_fused = any(other.op not in _EXACT for other in main.nodes[:-1])
+    floor = 1.0 if tolerance.fp16 or any(each.op in _APPROXIMATED for each in main.nodes) else _TINY
+    if node.op in _PROPORTIONAL and not (tolerance.fp16 or is_fused):
         return max(own, floor)
     given, stored = _peak(inputs), _peak(tensor.data for tensor in constants if tensor.data is not None)
-    if node.op in _PRODUCTS and stored:
+    if node.op in _PRODUCTS and stored and not is_fused:
         return max(own, floor, given * stored)
     return max(own, floor, given, stored)
 

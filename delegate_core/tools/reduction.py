@@ -28,8 +28,8 @@ def reduce_fault(checks: NodeChecks, evidence: Evidence, fails: Fails) -> Reduct
     if finding.fault == "differs in context":
         fewest = _shrink(nodes, node, partial(_is_wrong_among, checks, evidence))
     elif finding.fault == "ends a divergence":
-        shown, search = model.results([node]), FusionSearch(checks)
-        fewest = _shrink(nodes, node, lambda rest: search.fused_mismatch(rest, values))
+        shown, search = model.results(nodes[-1:]), FusionSearch(checks)
+        fewest = _shrink(nodes, nodes[-1], lambda rest: node in rest and search.fused_mismatch(rest, values))
     invocations = dict.fromkeys([finding.invocation, *range(checks.count)])
     for kept in (fewest, nodes):
         part = model.cut(kept, shown, values)

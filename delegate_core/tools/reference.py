@@ -19,7 +19,7 @@ from ..framework import SimpleDelegate
 from ..graph import Graph, write
 
 #: TFLite's kernel sets in the order to try them. The reference kernels can be a hundred times slower.
-QUICKEST_FIRST = "optimised", "xnnpack", "reference"
+_KERNEL_SETS = "optimised", "xnnpack", "reference"
 
 
 class Limits(NamedTuple):
@@ -38,58 +38,35 @@ class NoReferenceError(ValueError):
     """None of TFLite's kernel sets can run a model."""
 
 
-class Cpu:
+class Cpu(NamedTuple):
     """TFLite's kernels, with the user's functions for any ops that they lack.
 
-    Some kernel sets abort on valid models, so each runs in a child process. Only the quickest runs in this
-    one, and only once it has survived the whole model, which must therefore come first.
+    Some kernel sets abort on valid models, so each runs in a child process, but for a `first` that `is_safe`.
     """
 
-    def __init__(self, op_references: OpReferences) -> None:
-        self._op_references = op_references
-        self._survives: bool | None = None
+    op_references: OpReferences
+    #: The kernel set to try before the others.
+    first: str = "optimised"
+    is_safe: bool = False
 
     def run(self, model: Path | bytes, kernels: str, inputs: Runs) -> Runs:
         """The outputs of one kernel set. If it has none, it raises one of `CANNOT_RUN`."""
-        delegates = [ReferenceDelegate(self._op_references)] if self._op_references else []
+        delegates = [ReferenceDelegate(self.op_references)] if self.op_references else []
         work = partial(run_kernels, model, kernels, inputs, delegates)
-        if kernels != QUICKEST_FIRST[0]:
-            return call_in_child(work)
-        if self._survives:
-            return work()
-        first, self._survives = self._survives is None, False
-        try:
-            outputs = call_in_child(work)
-        except CANNOT_RUN as error:
-            self._survives = first and not isinstance(error, DriverLostError)
-            raise
-        self._survives = first
-        return outputs
+        return work() if self.is_safe and kernels == self.first else call_in_child(work)
 
 
 class Reference:
-    """The right outputs of a graph for some inputs.
+    """The right outputs of a graph for some inputs. `source` is the graph as a model, if that is at hand."""
 
-    source: the graph as a model, if that is at hand.
-    known: one kernel set's outputs, by its name, if they are at hand.
-    """
-
-    def __init__(
-        self,
-        cpu: Cpu,
-        graph: Graph,
-        inputs: Runs,
-        *,
-        source: Path | bytes | None = None,
-        known: dict[str, Runs] | None = None,
-    ) -> None:
+    def __init__(self, cpu: Cpu, graph: Graph, inputs: Runs, source: Path | bytes | None = None) -> None:
         self.cpu, self.graph, self.inputs, self._source = cpu, graph, inputs, source
-        #: The outputs of the kernel sets that have run, and why each of those that failed did.
-        self.known, self.errors = dict(known or {}), dict[str, str]()
+        #: The outputs of the kernel sets that have run, and the error of each that could not.
+        self.known, self.errors = dict[str, Runs](), dict[str, Exception]()
 
     def outputs(self) -> Iterator[tuple[str, Runs]]:
         """The name and outputs of each kernel set that can run the graph, or else `NoReferenceError`."""
-        for kernels in dict.fromkeys((*self.known, *QUICKEST_FIRST)):
+        for kernels in dict.fromkeys((*self.known, self.cpu.first, *_KERNEL_SETS)):
             if kernels not in self.known and kernels not in self.errors:
                 model = self._model
                 try:
@@ -98,17 +75,32 @@ class Reference:
                         without_unused_detections(self.graph.subgraphs[0], each) for each in runs
                     ]
                 except CANNOT_RUN as error:
-                    self.errors[kernels] = str(error).strip().partition("\n")[0]
+                    self.errors[kernels] = error.with_traceback(None)
             if kernels in self.known:
                 yield kernels, self.known[kernels]
         if not self.known:
-            why = self.errors[QUICKEST_FIRST[0]]
+            why = self.why_not("optimised")
             hint = " Give a function for it, with --op-reference or op_references" * ("custom op" in why)
             raise NoReferenceError(f"TFLite's CPU kernels can't run the model: {why}{hint}")
 
     def first(self) -> Runs:
-        """The outputs of the quickest kernel set that can run the graph."""
+        """The outputs of the first kernel set that can run the graph."""
         return next(self.outputs())[1]
+
+    def why_not(self, kernels: str) -> str:
+        """Why a kernel set could not run the graph, in one line."""
+        return str(self.errors[kernels]).strip().partition("\n")[0]
+
+    def cpu_for_parts(self) -> Cpu:
+        """After this has run a whole model: the CPU for parts of it, with no child if the whole survived.
+
+        XNNPACK stays first only if no other set was needed, since it is wrong on some models.
+        """
+        first = self.cpu.first if list(self.known) == [self.cpu.first] else "optimised"
+        has_run = first in self.known or (
+            first in self.errors and not isinstance(self.errors[first], DriverLostError)
+        )
+        return self.cpu._replace(first=first, is_safe=has_run)
 
     def agreement(self, actual: Runs, limits: Limits) -> list[OutputAgreement]:
         """Each output by the measure for whole models. If one kernel set bears all out, no other runs."""

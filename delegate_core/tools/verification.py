@@ -19,7 +19,7 @@ FAULTS = {
     "unwritten": "leaves part of its output unwritten",
     "differs in context": "differs from the CPU inside its partition, though it is right alone",
     "differs alone": "differs from the CPU when its result is an output, in a form that the model lacks",
-    "ends a divergence": "is right by itself, but wrong when it can be fused with the nodes before it",
+    "ends a divergence": "is right by itself, but wrong when it is fused with its neighbours",
     "fails": "makes the delegate fail",
 }
 #: The statuses of the other nodes. The last two are checked only through the nodes that read their results.

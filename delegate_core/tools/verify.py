@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from nnapi_py import DriverError, DriverLostError
@@ -14,28 +13,33 @@ from nnapi_py.spec import Array
 from ..agreement import INVOCATIONS, Runs, Tolerance, without_hybrid_ops
 from ..agreement.op_references import OpReferences
 from ..engine.delegates import DriverDelegate
+from ..engine.errors import DelegationError
 from ..framework import SimpleDelegate
 from ..graph import ModelFile
 from ..graph.model_file import Source
 from ..runtimes import interpreter_module
 from .c_reproducer import with_c_source
-from .dissection import Dissection, has_state
+from .dissection import Dissection, Values, has_state
 from .explain import Explanation
 from .failures import FailureSearch, describe_failure
+from .fused_groups import check_fused_groups
 from .fusions import FusionSearch
-from .node_checks import NodeChecks
+from .node_checks import STAGE_BYTES, NodeChecks
 from .node_limits import distance
 from .own_reference import Comparator, expected_outputs, judge_outputs
 from .reduction import reduce_fault
 from .reference import Cpu, Limits, NoReferenceError, Reference, default_tolerance
-from .system_delegate import system_delegate
+from .system_delegate import reconnected, system_delegate
+from .timing import remote_of
 from .trials import Tester, Trial
 from .verification import Verification, unchecked_nodes
 from .workload import Entry, Progress, Workload
 
 REPEATS = 2
-#: The nodes of a model without state are checked on as many invocations as have results of this size in all.
-EXPOSED_BYTES = 12 << 20
+#: Nodes are checked on as many invocations as have results that fit in one stage, or over a link in this.
+LINK_BYTES = 12 << 20
+#: A model whose results take more than this runs first on XNNPACK, for speed, and on fewer inputs.
+LARGE_BYTES = 256 << 20
 
 
 def verify(
@@ -73,107 +77,143 @@ def verify(
     delegate = system_delegate() if delegate is None else delegate
     limits = Limits(tolerance or default_tolerance(delegate), max_error)
     own = None if reference is None else expected_outputs(reference, model)
-    run = _Run(model, Tester(model.entry, delegate, repeats), op_references or {}, limits)
+    run = _Run(model, delegate, repeats, op_references or {}, limits, progress)
     progress(0, 0)
     try:
         trial = run.tester.run_whole(run.inputs)
     except Exception as error:
-        if not isinstance(delegate, DriverDelegate):
-            Reference(run.cpu, run.graph, run.inputs).first()  # the model or its inputs may be at fault
-        elif not isinstance(error, DriverError | DriverLostError):
-            raise
-        return FailureSearch(model, lambda: delegate).verification(describe_failure(error), reduce)
-    return run.judge(trial, own, comparator, reduce, progress)
+        if isinstance(delegate, DriverDelegate) and type(error) in (ValueError, TypeError, DelegationError):
+            raise  # the options don't suit the model
+        return run.blame_failure(error, reduce)
+    return run.judge(trial, own and own[: len(run.inputs)], comparator, reduce)
 
 
 class _Run:
-    """One verification, from the point where the delegate has run the whole model."""
+    """One verification of a workload on a delegate."""
 
     def __init__(
-        self, workload: Workload, tester: Tester, op_references: OpReferences, limits: Limits
+        self,
+        workload: Workload,
+        delegate: SimpleDelegate,
+        repeats: int,
+        op_references: OpReferences,
+        limits: Limits,
+        progress: Progress,
     ) -> None:
-        self.workload, self.entry, self.tester, self.limits = workload, workload.entry, tester, limits
-        self.graph, self.cpu, self._op_references = self.entry.as_primary(), Cpu(op_references), op_references
-        is_repetition = not (
-            has_state(self.graph) or workload.samples or workload.random_origin in workload.origins
+        self._workload, self._entry, self._delegate = workload, workload.entry, delegate
+        self._limits, self._progress, self._graph = limits, progress, self._entry.as_primary()
+        self.tester = Tester(self._entry, delegate, repeats)
+        self._stateless = not has_state(self._graph)
+        model = Dissection(self._graph, workload.runs[0])
+        is_large = model.result_bytes(model.running) > LARGE_BYTES
+        self._cpu = Cpu(op_references, "xnnpack" if is_large else "optimised")
+        # Given inputs are the same in each invocation, and one of a large model has values enough.
+        is_varied = workload.random_origin in workload.origins and not is_large
+        self.inputs = (
+            workload.runs[:1] if self._stateless and not (is_varied or workload.samples) else workload.runs
         )
-        self.inputs = workload.runs[:1] if is_repetition else workload.runs
 
     def judge(
-        self, trial: Trial, own: Runs | None, comparator: Comparator | None, reduce: bool, progress: Progress
+        self, trial: Trial, own: Runs | None, comparator: Comparator | None, reduce: bool
     ) -> Verification:
-        explanation = Explanation(self.entry, trial.report)
+        """The result, once the delegate has run the whole model."""
+        explanation = Explanation(self._entry, trial.report)
         if not any(node.operations for subgraph in trial.report.subgraphs for node in subgraph.nodes):
-            model = Dissection(self.graph, self.inputs[0])
-            return Verification(explanation, [], unchecked_nodes(explanation, model))
-        cpu, own = self._reference(explanation), own and own[: len(self.inputs)]
-        outputs = judge_outputs(trial.outputs, cpu, own, self.limits, comparator, self.entry.outputs)
-        model, chosen = self._choose_invocations(explanation, trial, own or cpu.first())
+            return Verification(
+                explanation, [], unchecked_nodes(explanation, Dissection(self._graph, self.inputs[0]))
+            )
+        whole = self._reference(explanation)
+        outputs = judge_outputs(trial.outputs, whole, own, self._limits, comparator, self._entry.outputs)
+        with suppress(NoReferenceError):  # with the user's own reference, the CPU has not yet run
+            whole.first()
+        model, chosen = self._choose_invocations(explanation, trial.outputs, own or whole.first())
         result = Verification(
             explanation, outputs, unchecked_nodes(explanation, model), against_own=own is not None
         )
         for position, finding in itertools.islice(trial.unstable.items(), 1):
-            name = self.entry.outputs.names[position]
+            name = self._entry.outputs.names[position]
             result.instability = finding._replace(detail=f"output {name!r}: {finding.detail}")
-        if cpu.known:
-            result.notes += [
-                f"TFLite's {name} kernels can't run the model: {why}" for name, why in cpu.errors.items()
-            ]
+        result.notes += [
+            f"TFLite's {name} kernels can't run the model: {whole.why_not(name)}" for name in whole.errors
+        ]
 
-        inputs = [self.inputs[number] for number in chosen]
-        checks, done = (
-            NodeChecks(model, inputs, self.tester, self.cpu, self.limits, result),
-            itertools.count(1),
-        )
-        try:
-            checks.run(bool(trial.unstable), lambda: progress(next(done), len(model.running)))
-            progress(0, 0)
-            if not (checks.evidence or trial.unstable):
-                with suppress(NoReferenceError):
-                    self._look_for_fusions(
-                        checks, result, *([runs[n] for n in chosen] for runs in (trial.outputs, cpu.first()))
-                    )
-        except (
-            DriverError,
-            ValueError,
-        ) as error:  # the driver, or our writer, refuses a model made from this one
-            result.nodes_checked = False
-            result.notes.append(f"The nodes could not all be checked: {describe_failure(error)}")
-        if reduce and checks.evidence and (found := reduce_fault(checks, checks.evidence, self._fails)):
-            result.reduction = with_c_source(
-                found, self.tester.delegate_for(None), self.cpu, self.limits.tolerance
-            )
+        inputs, cpu = [self.inputs[number] for number in chosen], whole.cpu_for_parts()
+        checks = NodeChecks(model, inputs, self.tester, cpu, self._limits, result)
+        with _noting_refusals(result):
+            checks.run(model.running, self._progress, repeat=bool(trial.unstable))
+            if not trial.unstable:
+                check_fused_groups(checks, explanation.main.nodes)
+            first = result.first_divergence
+            if whole.known and not trial.unstable and (first is None or first.status == "differs alone"):
+                both = trial.outputs, whole.known.get(cpu.first) or whole.first()
+                _look_for_fusions(checks, result, *([runs[number] for number in chosen] for runs in both))
+        if reduce:
+            self._reduce(checks, result)
+        return result
+
+    def blame_failure(self, error: Exception, reduce: bool) -> Verification:
+        """The result, once the delegate has failed on the whole model."""
+        if not isinstance(error, DriverError | DriverLostError):
+            Reference(self._cpu, self._graph, self.inputs).first()  # the model or its inputs may be at fault
+        search = FailureSearch(self._workload, lambda: self._delegate)
+        result = search.verification(describe_failure(error), reduce)
+        if failing := result.first_divergence:  # a wrong result before it, such as an index, may be the cause
+            self.tester = Tester(self._entry, reconnected(self._delegate), 1)
+            inputs = self._workload.runs_like(0)[: len(self.inputs)]
+            model = Dissection(self._graph, inputs[0], result.explanation.on_cpu)
+            checks = NodeChecks(model, inputs, self.tester, self._cpu, self._limits, result)
+            with _noting_refusals(result):
+                checks.run([node for node in model.running if node < failing.node], self._progress)
+            if reduce:
+                self._reduce(checks, result)
         return result
 
     def _reference(self, explanation: Explanation) -> Reference:
-        graph = without_hybrid_ops(self.graph, explanation.on_cpu)
-        is_own = graph is self.graph and not self.entry.index
-        return Reference(self.cpu, graph, self.inputs, source=self.entry.file.source if is_own else None)
+        graph = without_hybrid_ops(self._graph, explanation.on_cpu)
+        is_own = graph is self._graph and not self._entry.index
+        return Reference(self._cpu, graph, self.inputs, self._entry.file.source if is_own else None)
 
     def _choose_invocations(
-        self, explanation: Explanation, trial: Trial, expected: Runs
+        self, explanation: Explanation, actual: Runs, expected: Runs
     ) -> tuple[Dissection, list[int]]:
-        """The invocations on which to check the nodes: all of a model with state, and otherwise the worst."""
+        """The invocations on which to check the nodes: the first of a model with state, or else the worst."""
         numbers = list(range(len(self.inputs)))
-        if not has_state(self.graph):
-            tensors = self.entry.outputs.tensors
-            numbers.sort(key=lambda n: -distance([trial.outputs[n]], expected[n : n + 1], tensors).error)
+        if self._stateless:
+            tensors = self._entry.outputs.tensors
+            numbers.sort(key=lambda n: -distance([actual[n]], expected[n : n + 1], tensors).error)
         first = self.inputs[numbers[0]]
         alike = [n for n in numbers if all(a.shape == b.shape for a, b in zip(self.inputs[n], first))]
-        model = Dissection(self.graph, first, explanation.on_cpu)
-        fitting = EXPOSED_BYTES // max(model.result_bytes(model.running), 1)
-        return model, alike[: max(fitting, INVOCATIONS if has_state(self.graph) else 1)]
+        model = Dissection(self._graph, first, explanation.on_cpu)
+        budget = LINK_BYTES if remote_of(self._delegate) else STAGE_BYTES
+        fitting = budget // max(model.result_bytes(model.running), 1)
+        return model, alike[: max(fitting, 1 if self._stateless else INVOCATIONS)]
 
-    def _look_for_fusions(
-        self, checks: NodeChecks, result: Verification, actual: Runs, expected: Runs
-    ) -> None:
-        search, indexes = FusionSearch(checks), checks.model.main.outputs
-        ours, theirs = (dict(zip(indexes, zip(*runs))) for runs in (actual, expected))
-        result.drift_explains = not search.stands_out(ours, theirs)  # type: ignore[arg-type]
-        if not result.drift_explains and (evidence := search.find()):
-            checks.blame(evidence)
+    def _reduce(self, checks: NodeChecks, result: Verification) -> None:
+        delegate, tolerance = self.tester.delegate_for(None), self._limits.tolerance
 
-    def _fails(self, model: bytes, inputs: Sequence[Array]) -> bool:
-        """Whether `verify` fails for a reduced model, run as its user will run it."""
-        check = partial(verify, tolerance=self.limits.tolerance, op_references=self._op_references)
-        return check(model, self.tester.delegate_for(None), inputs=inputs).first_divergence is not None
+        def fails(model: bytes, inputs: Sequence[Array]) -> bool:
+            found = verify(
+                model, delegate, inputs=inputs, tolerance=tolerance, op_references=self._cpu.op_references
+            )
+            return found.first_divergence is not None
+
+        if checks.evidence and (reduction := reduce_fault(checks, checks.evidence, fails)):
+            result.reduction = with_c_source(reduction, delegate, self._cpu, tolerance)
+
+
+@contextmanager
+def _noting_refusals(result: Verification) -> Iterator[None]:
+    """Go on, with a note, if the driver or our writer refuses a model that is made from the user's."""
+    try:
+        yield
+    except (DriverError, ValueError) as error:
+        result.nodes_checked = False
+        result.notes.append(f"The nodes could not all be checked: {describe_failure(error)}")
+
+
+def _look_for_fusions(checks: NodeChecks, result: Verification, actual: Runs, expected: Runs) -> None:
+    search, indexes = FusionSearch(checks), checks.model.main.outputs
+    ours, theirs = (Values(zip(indexes, zip(*runs))) for runs in (actual, expected))
+    result.drift_explains = not search.stands_out(ours, theirs)
+    if not result.drift_explains and (evidence := search.find()):
+        checks.blame(evidence)

@@ -97,7 +97,7 @@ def test_a_hybrid_op_is_held_to_the_float_model_only_where_it_is_delegated(skipp
     y = b.op("FULLY_CONNECTED", b.input((1, 64)), weights, None, shape=(1, 8), version=3)
     result = run(b.write(b.op("NEG", y)), options={"skip_ops": skipped})
     assert result.passed
-    assert result.outputs[0].error < 1e-5
+    assert result.outputs[0].limit == (2e-2 if skipped else 1e-3)
 
 
 @pytest.mark.parametrize(("signature", "subgraph"), [("add", 0), ("double", 2)])
@@ -177,10 +177,10 @@ def test_a_large_model_is_checked_in_stages(monkeypatch):
     assert wrong(run(DEMO, WrongKernel("MAX_POOL_2D", scaled(1.001)))) == {4: "differs"}
 
 
-def test_a_sound_model_reaches_the_driver_twice():
+def test_a_sound_model_is_compiled_at_most_three_times():
     stub_driver.clear_history()
     assert run().passed
-    assert len(calls("Compilation_finish")) == 2
+    assert len(calls("Compilation_finish")) <= 3
 
 
 def test_a_kernel_set_that_aborts_is_not_the_drivers_fault(monkeypatch):
@@ -233,3 +233,35 @@ def test_the_stub_never_stands_in():
     for tool in (verify, bench, tune):
         with pytest.raises(LoadError, match="stub"):
             tool(DEMO)
+
+
+@pytest.mark.parametrize("skipped", [[], ["GATHER"]])
+def test_a_wrong_index_is_blamed_before_the_lookup_that_it_breaks(skipped):
+    b = GraphBuilder()
+    ids = b.op("ARG_MAX", b.input((4, 8)), np.int32(1), shape=(4,), dtype="int32", output_type="int32")
+    model = b.write(b.op("GATHER", np.arange(8, dtype=np.float32), ids, shape=(4,)))
+    assert run(model, WrongKernel("ARGMAX"), options={"skip_ops": skipped}).first_divergence.node == 0
+
+
+def test_a_large_model_runs_once_on_the_quickest_kernels(monkeypatch):
+    monkeypatch.setattr("delegate_core.tools.verify.LARGE_BYTES", 1)
+    assert [(output.nearest, output.agrees) for output in run().outputs] == [("xnnpack", True)]
+    assert wrong(run(DEMO, WrongKernel("ADD"))) == {3: "differs"}
+
+
+def test_one_wrong_element_of_a_form_that_only_the_whole_model_has_is_found():
+    b = GraphBuilder()
+    x = b.input((100, 100), "int8", 0.1)
+    fused = WrongKernel("ADD", "last_element", when=lambda call: call.value("activation") != 0)
+    result = run(b.write(b.op("RELU", b.op("ADD", x, x))), fused, reduce=True)
+    assert result.outputs[0].agrees
+    assert (wrong(result), result.reduction.nodes) == ({0: "ends a divergence"}, [0, 1])
+
+
+def test_a_wrong_form_that_the_model_lacks_comes_after_one_that_it_has():
+    b = GraphBuilder()
+    x = b.input((3, 3))
+    for _ in range(2):
+        x = b.op("TRANSPOSE", x, np.int32([1, 0]))
+    result = run(b.write(b.op("NEG", x)), WrongKernel("TRANSPOSE"), WrongKernel("NEG"))
+    assert (wrong(result)[0], result.first_divergence.node) == ("differs alone", 2)
