@@ -19,7 +19,7 @@ from .dissection import Dissection, Part, Values
 from .node_limits import distance, node_mismatch
 from .reference import Cpu, Limits, NoReferenceError, Reference
 from .trials import Tester
-from .verification import AGREES, UNCHECKED, Distance, Finding, NodeResult, Verification
+from .verification import AGREES, ON_CPU, UNCHECKED, Distance, Finding, NodeResult, Verification
 from .workload import Progress
 
 #: A model whose results take more than this is checked in stages, each fed by the ones before it.
@@ -35,6 +35,8 @@ class Evidence(NamedTuple):
     finding: Finding
     nodes: Sequence[int]
     values: Values
+    #: The node in whose results the fault shows, if that is another.
+    witness: int | None = None
 
 
 class NodeChecks:
@@ -57,7 +59,7 @@ class NodeChecks:
         self.given: Values = dict(zip(model.main.inputs, zip(*inputs)))
         #: For the first node that is wrong.
         self.evidence: Evidence | None = None
-        #: The results of wrong nodes, and copies of them. Their readers may have got other values than we see.
+        #: The results of wrong nodes, and copies of them. Their readers may have got other values.
         self._unreliable: set[int] = set()
         self._retried = 0
 
@@ -123,7 +125,10 @@ class NodeChecks:
                 and self._ran(node, part, trial.report)
             )
             if can_check and (finding := self._check(node, ours, theirs, kernels, changing)):
-                self.blame(Evidence(node, finding, stage, ours))
+                culprit = (
+                    self._wrong_reshape(node, stage, ours) if finding.fault == "differs in context" else None
+                )
+                self.blame(culprit or Evidence(node, finding, stage, ours))
             on_node()
         needed = self.model.read_after(stage[-1])
         return {i: ours[i] for i in needed & ours.keys()}, {i: theirs[i] for i in needed & theirs.keys()}
@@ -173,9 +178,28 @@ class NodeChecks:
                 if is_misled and not result.operations
                 else self._retry_alone(part, reference, finding, is_misled)
             )
-        if finding or (is_misled and not result.operations):
+        if finding or (is_misled and _only_renames(result)):
             self._unreliable.update(part.outputs)
         return finding
+
+    def _wrong_reshape(self, reader: int, stage: Sequence[int], ours: Values) -> Evidence | None:
+        """The reshape to blame, if a node is right once the reshapes that it reads are left out.
+
+        A reshape's result is shown by copying its input, so only its reader sees what the driver made of it.
+        """
+        nodes, wanted = self.model.main.nodes, set(self.model.main.nodes[reader].inputs)
+        before = stage[: stage.index(reader)]
+        reshapes = [
+            n for n in before if wanted.intersection(nodes[n].outputs) and _only_renames(self.results[n])
+        ]
+        reshapes = [n for n in reshapes if self.model.stands_alone(n)]
+        for removed in [[n] for n in reshapes] + [reshapes] * (len(reshapes) > 1):
+            part = self.model.cut([n for n in stage if n not in removed], known=ours)
+            values = ours | part.values(self.tester.run(part, part.feed(ours, self.count)).outputs)
+            if self.in_place(reader, values) is None:
+                finding = Finding("differs in context", f"node {reader}, which reads it, gets wrong values")
+                return Evidence(removed[0], finding, stage, ours, reader)
+        return None
 
     def _retry_alone(
         self, part: Part, reference: Reference, finding: Finding, is_misled: bool
@@ -190,3 +214,8 @@ class NodeChecks:
         if node_mismatch(reference, trial.outputs, self.limits):
             return finding
         return None if is_misled else finding._replace(fault="differs in context")
+
+
+def _only_renames(result: NodeResult) -> bool:
+    """Whether a delegated node gives its input another shape and does no more."""
+    return result.status != ON_CPU and set(result.operations) <= {"RESHAPE"}

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from nnapi_py.comparison import Margin, mismatch
 from nnapi_py.spec import Array
 
 from ..agreement import Runs, Tolerance, difference, real_values, relative_error
@@ -53,7 +54,7 @@ def node_mismatch(reference: Reference, actual: Runs, limits: Limits) -> Finding
         if (finding := _difference(main, reference.inputs, actual, expected, limits.tolerance)) is None:
             return None
         findings.append(finding)
-    return findings[0]
+    return None if _within_int16_rounding(reference, actual) else findings[0]
 
 
 def group_mismatch(reference: Reference, actual: Runs, limits: Limits) -> Finding | None:
@@ -108,6 +109,30 @@ def _right_results(reference: Reference) -> Iterator[Runs]:
         exact = Reference(reference.cpu, _in_float(main), real).first()
         reference.known["exact"] = [list(map(stored_values, arrays, outputs)) for arrays in exact]
         yield reference.known["exact"]
+
+
+def _within_int16_rounding(reference: Reference, actual: Runs) -> bool:
+    """Whether results are off by no more than a step in each 16-bit input would make them.
+
+    A delegate may carry such tensors as floats, so that a node reads finer values than the ones we see.
+    """
+    main, rng = reference.graph.subgraphs[0], np.random.default_rng(0)
+    tensors = [main.tensors[index] for index in main.inputs]
+    if not any(tensor.dtype == "int16" and tensor.quantized for tensor in tensors):
+        return False
+
+    def nudge(array: Array) -> Array:
+        moved = np.clip(array + rng.choice([-1, 1], array.shape), -(2**15), 2**15 - 1)
+        return np.asarray(moved, np.int16) if array.dtype == np.int16 else array
+
+    nudged = Reference(
+        reference.cpu, reference.graph, [list(map(nudge, arrays)) for arrays in reference.inputs]
+    )
+    return all(
+        mismatch(ours, right, Margin(2 * np.abs(moved.astype(np.float64) - right).max(initial=0))) is None
+        for runs in zip(actual, reference.first(), nudged.first())
+        for ours, right, moved in zip(*runs)
+    )
 
 
 def _in_float(main: Subgraph) -> Graph:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from nnapi_py.spec import Array
 
@@ -22,11 +21,13 @@ Fails = Callable[[bytes, Sequence[Array]], bool]
 
 def reduce_fault(checks: NodeChecks, evidence: Evidence, fails: Fails) -> Reduction | None:
     """The smallest model for which `fails` confirms the fault, or None if it confirms none."""
-    model, (node, finding, nodes, values) = checks.model, evidence
+    model, (node, finding, nodes, values, witness) = checks.model, evidence
     nodes = [each for each in nodes if model.stands_alone(each)]
     shown, fewest = None, [node]
     if finding.fault == "differs in context":
-        fewest = _shrink(nodes, node, partial(_is_wrong_among, checks, evidence))
+        fewest = _shrink(
+            nodes, witness or node, lambda rest: node in rest and _is_wrong_among(checks, evidence, rest)
+        )
     elif finding.fault == "ends a divergence":
         shown, search = model.results(nodes[-1:]), FusionSearch(checks)
         fewest = _shrink(nodes, nodes[-1], lambda rest: node in rest and search.fused_mismatch(rest, values))
@@ -49,7 +50,9 @@ def reduction_of(part: Part, nodes: Sequence[int], wrong: int, inputs: Sequence[
 def _is_wrong_among(checks: NodeChecks, evidence: Evidence, nodes: Sequence[int]) -> bool:
     part = checks.model.cut(nodes, known=evidence.values)
     outputs = checks.tester.run(part, part.feed(evidence.values, checks.count)).outputs
-    return checks.in_place(evidence.node, evidence.values | part.values(outputs)) is not None
+    return (
+        checks.in_place(evidence.witness or evidence.node, evidence.values | part.values(outputs)) is not None
+    )
 
 
 def _shrink(nodes: Sequence[int], kept: int, differs: Callable[[Sequence[int]], object]) -> list[int]:

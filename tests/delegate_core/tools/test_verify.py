@@ -265,3 +265,11 @@ def test_a_wrong_form_that_the_model_lacks_comes_after_one_that_it_has():
         x = b.op("TRANSPOSE", x, np.int32([1, 0]))
     result = run(b.write(b.op("NEG", x)), WrongKernel("TRANSPOSE"), WrongKernel("NEG"))
     assert (wrong(result)[0], result.first_divergence.node) == ("differs alone", 2)
+
+
+def test_a_wrong_reshape_is_blamed_and_not_its_reader():
+    b = GraphBuilder()
+    x = b.op("RESHAPE", b.op("SIN", b.input((2, 6))), np.int32([3, 4]), shape=(3, 4))
+    result = run(b.write(b.op("SOFTMAX", x)), WrongKernel("RESHAPE", "reverse"), reduce=True)
+    assert wrong(result) == {1: "differs in context"}
+    assert result.reduction.nodes == [0, 1, 2]
