@@ -80,9 +80,9 @@ def _print(result: Tuning, output: str | None) -> None:
     options, main = result.best.delegate.options, result.entry.index
     for name in sorted({name for _, _, name in options.avoid_operations}):
         nodes = sorted((s, n) for s, n, avoided in options.avoid_operations if avoided == name)
-        say(f"Another form, without {name}: {tables.places(nodes, main)}")
+        say(f"Nodes in another form, without {name}: {tables.places(nodes, main)}")
     if options.skip_nodes:
-        say(f"On the CPU: {tables.places(sorted(options.skip_nodes), main)}")  # type: ignore[arg-type]
+        say(f"Nodes left on the CPU: {tables.places(sorted(options.skip_nodes), main)}")  # type: ignore[arg-type]
     if result.cpu_wins:
         say("The plain CPU is faster than any of these: use no delegate for this model", "bold yellow")
     say(f"Wrote {output}" if output else "--output FILE saves these settings")

@@ -27,10 +27,10 @@ class Reason(NamedTuple):
 
 
 class Note(NamedTuple):
-    """A remark on some nodes of one op. `places` has the subgraph and the index of each."""
+    """The remarks on some nodes of one op. `places` has the subgraph and the index of each."""
 
     op: str
-    text: str
+    texts: tuple[str, ...]
     places: list[tuple[int, int]]
 
 
@@ -76,10 +76,10 @@ class Explanation:
         groups: dict[Hashable, Note] = {}
         for subgraph in self.report.subgraphs:
             for node in subgraph.nodes:
-                for text in self.brief(subgraph.index, node).notes:
-                    places = groups.setdefault((node.op, gist(text)), Note(node.op, text, [])).places
-                    if (subgraph.index, node.index) not in places[-1:]:
-                        places.append((subgraph.index, node.index))
+                if node.notes:
+                    texts = self.brief(subgraph.index, node).notes
+                    group = groups.setdefault((node.op, *map(gist, texts)), Note(node.op, texts, []))
+                    group.places.append((subgraph.index, node.index))
         return sorted(groups.values(), key=lambda group: -len(group.places))
 
     def brief(self, subgraph: int, node: NodeReport) -> NodeReport:

@@ -13,7 +13,7 @@ from .grouping import gist
 from .verification import Distance, Verification
 
 BACKENDS = {"nnapi": "NNAPI", "neuron": "Neuron"}
-_RANGES_SHOWN, _NAME_SHOWN = 6, 56
+_RANGES_SHOWN, _NAME_SHOWN, _NOTES_SHOWN = 6, 56, 2
 
 
 class Table(NamedTuple):
@@ -124,8 +124,16 @@ def reasons(explanation: Explanation) -> Table:
 def notes(explanation: Explanation) -> Table:
     """The rewrites that were not used and the forms that were tried, grouped by op and remark."""
     main = explanation.entry.index
-    rows = [[op, str(len(nodes)), places(nodes, main), text] for op, text, nodes in explanation.notes]
+    rows = [
+        [op, str(len(nodes)), places(nodes, main), _first_few(texts)]
+        for op, texts, nodes in explanation.notes
+    ]
     return Table(["Op", ">Count", "Nodes", "Note"], rows)
+
+
+def _first_few(texts: Sequence[str]) -> str:
+    more = [f"and {len(texts) - _NOTES_SHOWN} more"] * (len(texts) > _NOTES_SHOWN)
+    return "; ".join([*texts[:_NOTES_SHOWN], *more])
 
 
 def outputs(verification: Verification) -> Table:
