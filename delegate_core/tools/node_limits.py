@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from nnapi_py.spec import Array
 
 from ..agreement import Runs, Tolerance, difference, real_values, relative_error
 from ..agreement.one_op import stored_values, without_overflow
+from ..agreement.outputs import FLOAT_FLOOR, floor_of
 from ..graph import Graph, Subgraph, Tensor
 from ..rewrites.weights import dequantize
 from .dissection import has_state
@@ -22,6 +24,8 @@ from .verification import Distance, Finding
 _MASKED = -1e4
 #: Below this, float32 may be flushed to zero.
 _TINY = 1e-30
+#: An element of a loop, a composite or a recurrent op may be off by this many times the tolerance of one op.
+_MANY_STEPS = 10
 #: Ops whose rounding error is in proportion to their results, however large their inputs are.
 _PROPORTIONAL = frozenset(
     {"DIV", "EXP", "L2_NORMALIZATION", "MUL", "POW", "RSQRT", "SOFTMAX", "SQRT", "SQUARE"}
@@ -47,8 +51,10 @@ def node_mismatch(reference: Reference, actual: Runs, limits: Limits) -> Finding
     """
     graph = reference.graph
     main = graph.subgraphs[0]
-    if graph.subgraphs[1:] or has_state(graph) or main.nodes[-1].op in _DETECTORS:
+    if main.nodes[-1].op in _DETECTORS:
         return _model_mismatch(reference, actual, limits)
+    if graph.subgraphs[1:] or has_state(graph):
+        return _model_mismatch(reference, actual, limits) or _stray_floats(reference, actual, limits)
     findings = []
     for expected in _right_results(reference):
         if (finding := _difference(main, reference.inputs, actual, expected, limits.tolerance)) is None:
@@ -72,6 +78,20 @@ def group_mismatch(reference: Reference, actual: Runs, limits: Limits) -> Findin
 def _model_mismatch(reference: Reference, actual: Runs, limits: Limits) -> Finding | None:
     wrong = [output for output in reference.agreement(actual, limits) if output.differs]
     return Finding("differs", str(wrong[0])) if wrong else None
+
+
+def _stray_floats(reference: Reference, actual: Runs, limits: Limits) -> Finding | None:
+    """A few wrong elements in a float node of many steps, which an error over the whole tensor would hide."""
+    if floor_of(reference.graph) > FLOAT_FLOOR:
+        return None
+    tolerance = limits.tolerance._replace(relative=max(_MANY_STEPS * limits.tolerance.relative, limits.floor))
+    differ = partial(_difference, reference.graph.subgraphs[0], reference.inputs, tolerance=tolerance)
+    first = reference.first()
+    if (finding := differ(actual, first)) is None:
+        return None
+    others = [outputs for _, outputs in reference.outputs()]
+    is_rounding = any(differ(actual, each) is None or differ(each, first) for each in others)
+    return None if is_rounding else finding
 
 
 def distance(actual: Runs, expected: Runs, tensors: Sequence[Tensor], fp16: bool = False) -> Distance:

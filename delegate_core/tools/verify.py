@@ -107,11 +107,12 @@ class _Run:
         model = Dissection(self._graph, workload.runs[0])
         is_large = model.result_bytes(model.running) > LARGE_BYTES
         self._cpu = Cpu(op_references, "xnnpack" if is_large else "optimised")
-        # Given inputs are the same in each invocation, and one of a large model has values enough.
-        is_varied = workload.random_origin in workload.origins and not is_large
-        self.inputs = (
-            workload.runs[:1] if self._stateless and not (is_varied or workload.samples) else workload.runs
-        )
+        self.inputs = workload.runs
+        if self._stateless and not workload.samples:
+            if workload.random_origin not in workload.origins:  # each invocation has the same inputs
+                self.inputs = workload.runs[:1]
+            elif is_large:  # the second shows that results follow the inputs
+                self.inputs = workload.runs[:2]
 
     def judge(
         self, trial: Trial, own: Runs | None, comparator: Comparator | None, reduce: bool

@@ -243,7 +243,7 @@ def test_a_wrong_index_is_blamed_before_the_lookup_that_it_breaks(skipped):
     assert run(model, WrongKernel("ARGMAX"), options={"skip_ops": skipped}).first_divergence.node == 0
 
 
-def test_a_large_model_runs_once_on_the_quickest_kernels(monkeypatch):
+def test_a_large_model_runs_on_the_quickest_kernels(monkeypatch):
     monkeypatch.setattr("delegate_core.tools.verify.LARGE_BYTES", 1)
     assert [(output.nearest, output.agrees) for output in run().outputs] == [("xnnpack", True)]
     assert wrong(run(DEMO, WrongKernel("ADD"))) == {3: "differs"}
@@ -273,3 +273,9 @@ def test_a_wrong_reshape_is_blamed_and_not_its_reader():
     result = run(b.write(b.op("SOFTMAX", x)), WrongKernel("RESHAPE", "reverse"), reduce=True)
     assert wrong(result) == {1: "differs in context"}
     assert result.reduction.nodes == [0, 1, 2]
+
+
+def test_a_quiet_fault_in_a_loop_is_found():
+    result = run(write(loop_graph()), WrongKernel("ADD", scaled(1.0002), output_shape=(2,)))
+    assert result.outputs[0].agrees
+    assert result.first_divergence.op == "WHILE"
