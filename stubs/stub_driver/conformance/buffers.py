@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import enum
 import mmap
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -116,6 +117,9 @@ class Buffers:
             with self._runtime.memory(FAR + size) as whole:
                 assert whole.fd is not None
                 self.memories.append(self._runtime.memory_from_fd(whole.fd, size, FAR, writable=True))
+                # The driver must keep a descriptor of its own, so the one that it was given may be reused.
+                with open(os.devnull) as other:
+                    os.dup2(other.fileno(), self.memories[-1].fd or -1, inheritable=False)
         elif place in (Place.MEMORY, Place.FAR_MEMORY, Place.MEMORIES, Place.DEVICE):
             self.memories.append(self._runtime.memory(size))
         else:

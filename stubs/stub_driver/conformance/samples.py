@@ -18,6 +18,8 @@ from .reference import UNORDERED
 
 #: The shapes of their results depend on their data, or on the models that they run.
 _ODD_SHAPES = {*UNORDERED, Op.IF, Op.WHILE}
+#: Halves of two sets of their inputs may together hold a tie, or too many factors.
+_UNMIXABLE = {Op.ARGMAX, Op.ARGMIN, Op.TOPK_V2, Op.REDUCE_PROD}
 
 
 class Sample:
@@ -55,6 +57,30 @@ class Sample:
         if all(new.value is old.value for new, old in zip(operands, self.spec.operands)):
             return self
         return self._if_valid(replace(self.case, spec=replace(self.spec, operands=operands)))
+
+    def changed_at_the_end(self, weights: bool) -> Sample | None:
+        """The sample with other contents in only the second half of its last input, or of its last weights."""
+        spec, alternatives = self.spec, self.case.alternatives or {}
+        values = {at: operand.value for at, operand in enumerate(spec.operands) if operand.value is not None}
+        values = values if weights else dict(zip(spec.inputs, self.inputs))
+        chosen = [index for index in values if index in alternatives]
+        if not chosen or any(operation.code in _UNMIXABLE for operation in spec.operations):
+            return None
+        index = max(chosen, key=lambda at: values[at].size) if weights else chosen[-1]
+        mixed, half = values[index].copy(), values[index].size // 2
+        mixed.reshape(-1)[half:] = alternatives[index].reshape(-1)[half:]
+        changed = Sample(replace(self.case, alternatives={index: mixed}), executor=self._executor)
+        return changed.with_other_weights if weights else changed.with_other_inputs
+
+    def with_constant_first_input(self) -> Sample | None:
+        """The model with its first input as a constant, if it has another."""
+        spec, value = self.spec, self.inputs[0]
+        if len(spec.inputs) < 2 or self.case.expected is not None:
+            return None
+        operands = [*spec.operands]
+        operands[spec.inputs[0]] = operands[spec.inputs[0]]._replace(value=value)
+        spec = replace(spec, operands=operands, inputs=spec.inputs[1:])
+        return Sample(replace(self.case, spec=spec, inputs=self.inputs[1:]))
 
     def _alternative(self, index: int, value: Array) -> Array:
         if self.case.alternatives is not None:

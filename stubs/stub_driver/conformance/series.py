@@ -14,6 +14,7 @@ import numpy as np
 from neuron_py.table import NEURON
 from nnapi_py.codes import Op
 from nnapi_py.table import NNAPI
+from nnapi_py.table.checks import ZERO_POINTS
 from nnapi_py.table.parameters import F32, U8
 
 from .case import Case
@@ -43,7 +44,7 @@ _ROUND = (
     *((Sizes.SMALL, Values.ORDINARY), (Sizes.TILED, Values.ORDINARY), (Sizes.MEDIUM, Values.ONE_SIDED)),
     *((Sizes.BULKY, Values.ORDINARY), (Sizes.TILED, Values.ORDINARY), (Sizes.SMALL, Values.SCALES)),
     *((Sizes.LONG, Values.ORDINARY), (Sizes.MEDIUM, Values.LARGE), (Sizes.TILED, Values.ONE_SIDED)),
-    *((Sizes.LAYER, Values.ORDINARY), (Sizes.SMALL, Values.ORDINARY), (Sizes.LONG, Values.ONE_SIDED)),
+    *((Sizes.LAYER, Values.ORDINARY), (Sizes.MEDIUM, Values.SPARSE), (Sizes.LONG, Values.ONE_SIDED)),
     *((Sizes.TILED, Values.LARGE), (Sizes.TILED, Values.SCALES)),
 )
 _GRAPH_SIZES = Sizes.SMALL, Sizes.MEDIUM, Sizes.SMALL, Sizes.TILED, Sizes.SMALL, Sizes.MEDIUM, Sizes.SMALL
@@ -154,6 +155,8 @@ class Schedule:
             sizes = Sizes.HUGE
         elif place == len(_ROUND) - 1 and not laps and is_first_type:
             sizes, values = Sizes.HUGE, Values.ORDINARY
+        if values is Values.SCALES and variant.type not in ZERO_POINTS and variant.code != Op.QUANTIZE:
+            values = Values.SPARSE
         key = f"{variant.code.name} {variant.type.name} {number}"
         return self._made(key, partial(one_operation, choices=[variant]), sizes, values, turn)
 
@@ -170,7 +173,7 @@ class Schedule:
                 dice.randint(130, 140) if number % 100 == 35 else dice.randint(258, 280),
                 Sizes.SMALL,
             )
-        elif number % 10 == 7 or number % 20 == 12:
+        elif number > 20 and number % 20 in (3, 7, 12):
             length = dice.randint(12, 70)
         elif number % 25 == 24:
             sizes = Sizes.LAYER if number % 2 else Sizes.BULKY

@@ -23,6 +23,8 @@ from .target import DriverInfo, Target
 from .variants import Variant, named_operations, variants
 
 _QUICK_EXAMPLES = 3
+#: A row of given cases goes on after a finding, until it has this many.
+_MOST_GIVEN = 10
 #: Findings after these get a tenth of the time for shrinking, and no second try in a new process.
 _CAREFUL_FINDINGS = 5
 #: A trial that has failed in this many rows has a fault that is not about the operation, and is left out.
@@ -149,7 +151,11 @@ class Suite:
         while (number := row.tried.get(series.name, 0)) < length and (
             start := time.monotonic()
         ) < self.deadline:
-            if row.findings and series.endless and not self.settings.keep_going:
+            if (
+                row.findings
+                and (series.endless or len(row.findings) >= _MOST_GIVEN)
+                and not self.settings.keep_going
+            ):
                 return
             goes_on = not (made := series.make(number)) or self._try_case(row, series, made)
             row.tried[series.name] = number + 1 if goes_on else 2**31

@@ -179,6 +179,17 @@ trial("padded buffers", "places", "padding")(_refilled(Place.PADDED))
 trial("device memory", "places", "device memory")(_refilled(Place.DEVICE))
 
 
+@trial("inputs that change only at their end", "follows")
+def _changed_inputs(setup: Setup) -> Steps:
+    """A driver may look at a part of an input to see whether it is new."""
+    if changed := setup.sample.changed_at_the_end(weights=False):
+        yield (buffers := Allocate(setup.sample))
+        yield from execute(setup.compilation, buffers)
+        yield Write(buffers, changed)
+        yield from execute(setup.compilation, buffers)
+        yield Free(buffers)
+
+
 def _in_flight(setup: Setup, mode: Mode, count: int) -> Steps:
     """Executions that are all bound, then all started, and then finished, the last one first."""
     buffers = [Allocate(sample) for sample in islice(cycle((setup.sample, setup.other)), count)]
@@ -299,6 +310,12 @@ def _rearranged(setup: Setup) -> Steps:
     return afresh(setup.sample.rearranged(any_order="nnapi" in setup.abilities))
 
 
+@trial("its first input as a constant", "builds")
+def _constant_first(setup: Setup) -> Steps:
+    if sample := setup.sample.with_constant_first_input():
+        yield from afresh(sample)
+
+
 @trial("open input shapes", "builds", "output shapes", "nnapi")
 def _open_inputs(setup: Setup) -> Steps:
     if sample := setup.sample.opened(inputs=True):
@@ -337,6 +354,14 @@ def _side_by_side(setup: Setup, samples: Sequence[Sample]) -> Steps:
 @trial("other models beside it", "shares")
 def _beside(setup: Setup) -> Steps:
     return _side_by_side(setup, setup.companions)
+
+
+@trial("weights that differ only at their end", "shares")
+def _changed_weights(setup: Setup) -> Steps:
+    """A driver may know weights again by their first bytes, or by their address."""
+    if changed := setup.sample.changed_at_the_end(weights=True):
+        for sample in (setup.sample, changed):
+            yield from afresh(sample, Build(sample.spec, Place.ALIGNED))
 
 
 @trial("a crowd of compilations", "shares", quick=False)

@@ -13,6 +13,7 @@ import pytest
 import stub_driver
 from delegate_core.cli import main
 from stub_driver import Hang, WrongKernel
+from support.shared import shared
 
 QUICK = ["conform", "--driver", "stub", "--examples", "1"]
 #: A test runner in the background ignores Ctrl-C, and its children inherit that.
@@ -52,6 +53,37 @@ def test_a_finding_reaches_every_format_and_can_become_known(capsys):
     assert suite.find("testcase[failure]").get("name") == "LOGICAL_NOT"
 
 
+def test_findings_are_replayed_and_reports_compared(capsys):
+    def saved(name, *flags):
+        status = main([*QUICK, "--in-process", "--json", *flags])
+        Path(name).write_text(capsys.readouterr().out)
+        return status
+
+    with stub_driver.inject(WrongKernel("LOGICAL_NOT")):
+        assert saved("first.json", "--ops", "LOGICAL_NOT") == 1
+        assert saved("before.json", "--replay", "nnapi-findings", "--findings-dir", "again") == 1
+    assert saved("after.json", "--replay", "nnapi-findings", "--accelerator-name", "stub-npu") == 0
+    assert main(["conform", "--compare", "before.json", "after.json"]) == 0
+    assert "failed: agrees  passed" in capsys.readouterr().out
+    assert main(["conform", "--compare", "after.json", "before.json"]) == 1
+
+
+def test_the_layers_of_a_model_are_tested(capsys):
+    command = [*QUICK, "--model", str(shared("models", "tiny_resnet8_f32.tflite")), "--in-process", "--json"]
+    with stub_driver.inject(WrongKernel("ADD")):
+        assert main([*command, "--ops", "ADD,SOFTMAX"]) == 1
+    rows = json.loads(capsys.readouterr().out)["rows"]
+    assert [(row["name"], row["status"]) for row in rows] == [("ADD", "failed"), ("SOFTMAX", "passed")]
+
+
+def test_cts_vectors_are_run(capsys):
+    command = [*QUICK, "--vectors", str(shared("nnapi-cts", "FLOOR.jsonl.xz"))]
+    assert main(command) == 0
+    with stub_driver.inject(WrongKernel("FLOOR")):
+        assert main(command) == 1
+    assert "(floor" in capsys.readouterr().out
+
+
 def test_a_run_in_which_nothing_passes_fails(capsys):
     with stub_driver.use_profile("takes-nothing"):
         assert main([*QUICK, "--ops", "ABS", "--junit", "report.xml"]) == 1
@@ -66,6 +98,9 @@ def test_a_run_in_which_nothing_passes_fails(capsys):
         (["--device", "npu"], "the devices are: stub-npu, nnapi-reference"),
         (["--driver", "./absent.so"], "could not be loaded"),
         (["--atol", "-1"], "atol is -1"),
+        (["--time-budget", "0"], "time_budget is 0"),
+        (["--replay", "."], "holds no script of a finding"),
+        (["--vectors", "."], "holds no .jsonl"),
         (["--timeout", "0"], "timeout is 0"),
         (["--known-failures", "absent.txt"], "absent.txt"),
         (["--junit", "absent/report.xml"], "can't be written"),

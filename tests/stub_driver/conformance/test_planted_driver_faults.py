@@ -41,6 +41,7 @@ FAULTS = {
     "abort": (Abort("compute", operation="TILE"), "TILE", "survives"),
 }
 
+IN_COMBINED_ROWS = "only in a graph", "accepts a late call"
 THROUGH_AN_AGENT = "overrun", "unwritten output", "abort"
 
 
@@ -61,8 +62,9 @@ def first_finding(name, **settings):
             raise Found(report.findings[0])
 
     fault, operation, broken = FAULTS[name]
+    examples = 2 if name in IN_COMBINED_ROWS else 20
     with stub_driver.inject(fault), pytest.raises(Found) as found:
-        conform("stub", ops=operation, examples=20, progress=stop, **settings)
+        conform("stub", ops=operation, examples=examples, progress=stop, **settings)
     (finding,) = found.value.args
     assert finding.property in broken.split()
     assert set(finding.operations) == {operation}

@@ -170,6 +170,8 @@ class Draft:
 
         def make() -> Array:
             values = contents.uniform(self.rng, operand, low, high, steps)
+            if self.values is Values.SPARSE and low < 0:
+                return contents.sparse(self.rng, operand, values)
             return contents.one_sided(self.rng, operand, values, upper) if leans else values
 
         return self.fill(name, operand, make, constant)

@@ -36,6 +36,8 @@ def _partner(op: Draft, shape: Shape) -> Shape:
     for size in shape:
         sizes.append(op.size(3, cost) if size == 1 else op.pick((size, 1)))
         cost *= sizes[-1] if size == 1 else 1
+    if len(shape) < 4 and op.flag(5):
+        return op.size(3, cost), *sizes
     return tuple(sizes[op.number(0, len(shape) - 1) :])
 
 

@@ -37,6 +37,8 @@ class Values(enum.IntEnum):
     ONE_SIDED = 2
     #: Scales far from 1, and zero points anywhere, the limits included.
     SCALES = 3
+    #: Most elements are 0, in long runs too, which drivers compress or skip.
+    SPARSE = 4
 
 
 _IMAGES = (

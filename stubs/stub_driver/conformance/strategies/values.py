@@ -79,6 +79,13 @@ def one_sided(rng: np.random.Generator, operand: Operand, values: Array, upper: 
     return values if values.dtype.kind == "b" else np.abs(values) * values.dtype.type(1 if upper else -1)
 
 
+def sparse(rng: np.random.Generator, operand: Operand, values: Array) -> Array:
+    """The values with two thirds of them made 0, and then a run of a third of them all."""
+    flat, start = values.reshape(-1), rng.integers(values.size)
+    flat[rng.random(flat.size) < 2 / 3] = flat[start : start + flat.size // 3] = operand.zero_point
+    return values
+
+
 def magnitudes(rng: np.random.Generator, shape: Shape, lowest: int, highest: int, bits: int) -> Array:
     """Positive numbers of `bits` significant bits, spread over the powers of two in a range."""
     fractions = rng.integers(2 ** (bits - 1), 2**bits, shape)
