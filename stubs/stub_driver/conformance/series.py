@@ -41,12 +41,14 @@ _IN_NETWORKS = {*COMMON, Op.RELU, Op.RELU6, Op.PAD, Op.RESHAPE, Op.TRANSPOSE, Op
 _ROUND = (
     *((Sizes.SMALL, Values.ORDINARY), (Sizes.MEDIUM, Values.ORDINARY), (Sizes.TILED, Values.ORDINARY)),
     *((Sizes.SMALL, Values.LARGE), (Sizes.TILED, Values.ORDINARY), (Sizes.MEDIUM, Values.SCALES)),
-    *((Sizes.SMALL, Values.ORDINARY), (Sizes.TILED, Values.ORDINARY), (Sizes.MEDIUM, Values.ONE_SIDED)),
+    *((Sizes.WIDE, Values.ORDINARY), (Sizes.TILED, Values.ORDINARY), (Sizes.MEDIUM, Values.ONE_SIDED)),
     *((Sizes.BULKY, Values.ORDINARY), (Sizes.TILED, Values.ORDINARY), (Sizes.SMALL, Values.SCALES)),
     *((Sizes.LONG, Values.ORDINARY), (Sizes.MEDIUM, Values.LARGE), (Sizes.TILED, Values.ONE_SIDED)),
     *((Sizes.LAYER, Values.ORDINARY), (Sizes.MEDIUM, Values.SPARSE), (Sizes.LONG, Values.ONE_SIDED)),
     *((Sizes.TILED, Values.LARGE), (Sizes.TILED, Values.SCALES)),
 )
+#: The places in the round that have other sizes after its first lap.
+_LATER_LAPS = {1: Sizes.LAYER, 16: Sizes.LAYER, 19: Sizes.WIDE}
 _GRAPH_SIZES = Sizes.SMALL, Sizes.MEDIUM, Sizes.SMALL, Sizes.TILED, Sizes.SMALL, Sizes.MEDIUM, Sizes.SMALL
 #: Valid models of an operation in one type: by default, in a type that few models use, for a common
 #: operation, and at most when few are tested.
@@ -153,6 +155,8 @@ class Schedule:
         is_first_type = variant.type == next(iter(NNAPI[variant.code].types))
         if sizes is Sizes.BULKY and laps % 3 == 2:
             sizes = Sizes.HUGE
+        elif laps and place in _LATER_LAPS:
+            sizes = _LATER_LAPS[place]
         elif place == len(_ROUND) - 1 and not laps and is_first_type:
             sizes, values = Sizes.HUGE, Values.ORDINARY
         if values is Values.SCALES and variant.type not in ZERO_POINTS and variant.code != Op.QUANTIZE:

@@ -175,11 +175,12 @@ static inline int build(nn_library *nn, model_t *model, const nn_model *tables, 
     for (uint32_t i = 0; i < tables->operand_count; i++) {
         static volatile uint64_t small[COPIED / 8];
         nn_operand operand = tables->operands[i];
-        nn_weights lent = {NULL, NULL};
+        nn_weights lent = {.bytes = NULL};
         float scales[operand.channels.count + 1];
         if (operand.source == NN_INLINE && operand.length > COPIED && weights && placed < weights->spans) {
             const span_t *span = &weights->span[placed];
-            lent = (nn_weights){model->weights.block[span->block].bytes, model->weights.block[span->block].memory};
+            lent = (nn_weights){.bytes = model->weights.block[span->block].bytes,
+                                .memory = model->weights.block[span->block].memory};
             memcpy(address(&model->weights, placed++), operand.value, operand.length);
             operand.source = NN_WEIGHTS;
             operand.offset = span->start;

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from nnapi_py.codes import OperandCode
 from nnapi_py.table import NNAPI
 
 from .case import Broken, Case
 from .folder import Folder
 from .hosts import Host, InProcess, NoChild, host_for
-from .known import Known, read_known
+from .known import COMBINED, Known, read_known
 from .results import Finding, Row
 from .series import Made, Schedule, Series, given
 from .settings import Settings
@@ -184,7 +185,8 @@ class Suite:
         return True
 
     def _failed(self, row: Row, series: Series, made: Made, broken: Broken) -> None:
-        failure, settings = (row.name, broken.property, series.type), self.settings
+        type = series.type if series.endless or row.name in COMBINED else _main_type(made.case)
+        failure, settings = (row.name, broken.property, type), self.settings
         row.sound &= bool(broken.trial or made.case.mistake) and broken.property != "follows"
         if matching := [entry for entry in self.known if entry.covers(*failure)]:
             self.matched.update(matching)
@@ -203,6 +205,15 @@ class Suite:
             case, smallest = shrinker.shrink(made, broken, [*self._recent])
         finally:
             smallest.property = failure[1]  # a known failure must match what a run meets first
-            row.findings.append(self.finding(row.name, case, smallest, series.type))
+            row.findings.append(self.finding(row.name, case, smallest, type))
         only_trial = case.trials[0] if case.trials and len(case.trials) == 1 else ""
         self._failed_trials[only_trial] += 1
+
+
+def _main_type(case: Case) -> str:
+    """The main type of a valid model of one operation, or else nothing."""
+    if case.mistake or len(case.spec.operations) != 1:
+        return ""
+    code, *sides = case.spec.operations[0]
+    inputs, outputs = ([case.spec.operands[index] for index in side] for side in sides)
+    return OperandCode(NNAPI.bind(code, inputs, outputs).type).name

@@ -6,13 +6,13 @@ The default tests try a few. `-m optin` tries them all at default settings, on t
 import subprocess
 import sys
 from contextlib import closing
-from itertools import chain
 from pathlib import Path
 
 import pytest
 
 import stub_driver
 from stub_driver.conformance import PROPERTIES, Settings, Suite, Target, conform
+from stub_driver.conformance.known import COMBINED
 from stub_driver.conformance.variants import named_operations, variants
 from support.c_programs import compile_c, run_c
 
@@ -65,6 +65,7 @@ FAULTS = {
     "descriptor kept for each memory": ("RELU", "frees modes places"),
     "page mapped for each convolution": ("CONV_2D", "frees"),
 }
+IN_GRAPHS = "more than 32 operations", "operand index in 8 bits"
 QUICK = "first input kept for good", "whole vectors written", "softmax without the maximum"
 
 
@@ -131,14 +132,14 @@ def test_each_fault_is_found_when_its_operation_is_named(name, wrapper, monkeypa
 @pytest.mark.parametrize("seed", [0, 1, 2])
 @pytest.mark.parametrize("name", FAULTS)
 def test_each_fault_is_found_at_default_settings(name, seed, wrapper, monkeypatch):
-    """The rows of a default run, but with the likeliest ones first, and only until the first finding."""
+    """The rows of a default run, but with the likeliest one first, and only until the first finding."""
     monkeypatch.setenv("FAULT", name)
-    likeliest = FAULTS[name][0]
+    monkeypatch.setattr("stub_driver.conformance.suite._CAREFUL_FINDINGS", 0)
+    likeliest, properties = FAULTS[name]
+    if name in IN_GRAPHS or name == "fences ignored" or properties.startswith(("lasts", "shares")):
+        likeliest = "graphs" if name in IN_GRAPHS else "lifetime"
+    rows = dict.fromkeys([likeliest, *(code.name for code in named_operations()), *COMBINED])
     with closing(Suite(Target(driver=wrapper), Settings(seed=seed, shrink_seconds=0))) as suite:
         suite.open()
-        rows = chain(
-            map(suite.operation, [likeliest]),
-            (suite.combined(row, variants()) for row in ("lifetime", "graphs")),
-            (suite.operation(code.name) for code in named_operations() if code.name != likeliest),
-        )
-        assert any(row.findings for row in rows)
+        tried = (suite.combined(row, variants()) if row in COMBINED else suite.operation(row) for row in rows)
+        assert any(row.findings for row in tried)

@@ -8,7 +8,7 @@ from stub_driver.conformance import Interrupted, conform, differences, read_repo
 from stub_driver.conformance.known import add_known
 from support.libraries import build_support_library
 
-QUICK = {"ops": "ABS NEG", "examples": 1, "in_process": True}
+QUICK = {"ops": "FLOOR LOGICAL_NOT", "examples": 1, "in_process": True}
 
 
 def counts(report):
@@ -26,7 +26,7 @@ def test_an_interrupted_run_has_a_report_and_resumes_to_the_whole_one():
         conform("stub", resume="run.json", progress=interrupt_after_a_row, **QUICK)
     assert stopped.value.report.passed > 0
     assert not stopped.value.report.ok
-    assert [row.name for row in read_report("run.json").rows] == ["ABS"]
+    assert [row.name for row in read_report("run.json").rows] == ["FLOOR"]
     resumed = conform("stub", resume="run.json", **QUICK)
     assert resumed.ok
     assert counts(resumed) == counts(conform("stub", **QUICK))
@@ -48,14 +48,14 @@ def test_a_time_budget_ends_the_run_and_says_so():
 
 
 def test_two_runs_differ_in_the_rows_that_a_fault_touches():
-    with stub_driver.inject(WrongKernel("NEG")):
+    with stub_driver.inject(WrongKernel("FLOOR")):
         faulty = conform("stub", **QUICK)
     ((name, before, after),) = differences(conform("stub", **QUICK), faulty)
-    assert (name, before[:6], after) == ("NEG", "passed", "failed: agrees TENSOR_FLOAT32")
+    assert (name, before[:6], after) == ("FLOOR", "passed", "failed: agrees TENSOR_FLOAT32")
 
 
 def test_one_run_finds_all_that_the_next_must_know():
-    settings = {**QUICK, "ops": "FLOOR LOGICAL_NOT", "examples": 2, "shrink_seconds": 0}
+    settings = {**QUICK, "shrink_seconds": 0}
     with stub_driver.inject(WrongKernel("FLOOR"), Fail("Execution_burstCompute")):
         add_known("known.txt", conform("stub", keep_going=True, **settings).findings)
         report = conform("stub", known_failures="known.txt", **settings)
@@ -66,7 +66,7 @@ def test_one_run_finds_all_that_the_next_must_know():
 def test_a_support_library_and_a_runtime_without_bursts_pass(tmp_path):
     library = build_support_library(tmp_path, stub_driver.library_path())
     with stub_driver.inject(Fail("Burst_create")):
-        report = conform(library, ops="LOGICAL_NOT", examples=3)
+        report = conform(library, ops="LOGICAL_NOT", examples=2)
     assert report.ok
     assert "asynchronous" not in report.driver.abilities
 

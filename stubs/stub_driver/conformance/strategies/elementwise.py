@@ -162,8 +162,16 @@ def select(op: Draft) -> None:
 def softmax(op: Draft) -> None:
     """Large logits lie on both sides of 0, or all far to one side of it."""
     op.unit = min(op.unit, _LARGEST_CURVE_UNIT)
-    shape = op.shape(op.ranks("x"), most=_LONGEST_INEXACT_SUM)
-    if op.values is Values.ONE_SIDED and op.main in (F16, F32):
+    shape = op.shape(op.ranks("x"))
+    if max(shape) > _LONGEST_INEXACT_SUM:  # all but a few logits are too low to add to the sum
+        share = 200 / max(shape)
+        x = op.data(
+            "x",
+            lambda: np.where(op.rng.random(shape) < share, op.rng.integers(-16, 48, shape) / 4, -60),
+            constant=False,
+            scale=0.1,
+        )
+    elif op.values is Values.ONE_SIDED and op.main in (F16, F32):
         offset = op.pick((-120, 120) if op.narrow else (-120, 120, -2000, 2000))
         x = op.data("x", lambda: offset + op.rng.integers(-8, 9, shape) / 4, constant=False)
     elif op.main not in (F16, F32) and max(shape) > _LONGEST_FLAT_SOFTMAX:

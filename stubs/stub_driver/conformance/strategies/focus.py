@@ -23,6 +23,8 @@ class Sizes(enum.Enum):
     BULKY = 150_000
     #: The activations, windows and channels of well-known networks.
     LAYER = 420_000
+    #: A modest input with hundreds or thousands of output channels, and so large weights.
+    WIDE = 600_000
     #: More than a million elements.
     HUGE = 1_300_000
 
@@ -41,8 +43,10 @@ class Values(enum.IntEnum):
     SPARSE = 4
 
 
+#: The side and the channels of networks' inputs, and of their activations.
+_PICTURES = (224, 3), (224, 3), (300, 3), (128, 3), (96, 3)
 _IMAGES = (
-    *((224, 3), (300, 3), (128, 3), (112, 16), (112, 32), (96, 8), (56, 24), (56, 64), (56, 128), (38, 192)),
+    *((112, 16), (112, 32), (96, 8), (56, 24), (56, 64), (56, 128), (38, 192)),
     *(
         (28, 32),
         (28, 128),
@@ -56,7 +60,24 @@ _IMAGES = (
         (7, 1280),
     ),
 )
-_FEATURES = 10, 24, 40, 64, 91, 96, 128, 144, 256, 384, 512, 768, 1000, 1001, 1024, 1280, 2048, 3072
+_FEATURES = 10, 16, 24, 32, 40, 64, 91, 96, 128, 144, 256, 384, 512, 768, 1000, 1001, 1024, 1280, 2048, 3072
+_WIDTHS = 129, 256, 257, 513, 1000, 1024, 1025, 2049, 4100
+#: The sides and strides of the windows that drivers have special kernels for.
+_WINDOWS = (
+    (3, 1),
+    (3, 1),
+    (3, 1),
+    (3, 2),
+    (3, 2),
+    (1, 1),
+    (1, 1),
+    (1, 2),
+    (2, 2),
+    (5, 1),
+    (5, 2),
+    (7, 1),
+    (7, 2),
+)
 _TOKENS = 1, 1, 16, 49, 77, 128, 197, 384
 _LONG_AXES = 1025, 2049, 4097, 8200, 16385, 32769, 65537, 66000, 70001
 _LONGEST_TILED = 1100
@@ -81,6 +102,8 @@ class Focus:
         if self.sizes is Sizes.LAYER and math.prod(layer := self._layer(rank)) <= room:
             return layer
         sizes = [dice.randint(1, min(high, 4)) for high in usual]
+        if self.sizes is Sizes.WIDE:
+            return [*sizes[:-1], self.edge(min(room, 520))]
         if self.sizes in (Sizes.TILED, Sizes.LONG):
             axis = rank - 1 - self._turn % rank
             long = self.sizes is Sizes.LONG
@@ -99,9 +122,14 @@ class Focus:
     def size(self, cost: int) -> int | None:
         """One more size, such as a count of output channels, that multiplies `cost` elements."""
         room = self.sizes.value // cost
-        if self.sizes is Sizes.LAYER:
-            return self.dice.choice([size for size in _FEATURES if size <= room] or [None])
+        if self.sizes in (Sizes.LAYER, Sizes.WIDE):
+            fitting = [size for size in (_FEATURES if self.sizes is Sizes.LAYER else _WIDTHS) if size <= room]
+            return self.dice.choice(fitting[-6:]) if fitting else self.edge(room)
         return self.edge(min(room, _LONGEST_TILED)) if room > 4 and self.dice.random() < 0.6 else None
+
+    def window(self) -> tuple[int, int] | None:
+        """For half of all models, and every real layer, a common square window's side and stride."""
+        return self.dice.choice(_WINDOWS) if self.sizes is Sizes.LAYER or self.dice.random() < 0.5 else None
 
     def rare(self, options: Sequence[int], one_in: int = 4) -> int | None:
         """Now and then one of these unusual values, for a stride, a window or a count."""
@@ -117,6 +145,6 @@ class Focus:
         return max(size if size <= most else min(tile, most), 1)
 
     def _layer(self, rank: int) -> list[int]:
-        side, channels = self.dice.choice(_IMAGES)
+        side, channels = self.dice.choice(_PICTURES if self.dice.random() < 0.3 else _IMAGES)
         rows = [self.dice.choice(_TOKENS), self.dice.choice(_FEATURES)]
         return [1] * (rank - 3) + [side, side, channels] if rank > 3 else [1, *rows][-rank:]

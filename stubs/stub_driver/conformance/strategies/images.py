@@ -39,16 +39,20 @@ def _image(
 def _windows(op: Draft, height: int, width: int, most: int) -> tuple[int, int]:
     """Set the strides, dilation and padding. Returns the window's sides, which cover `most` pixels at most.
 
-    Half of the windows are square, with the same settings along both sides, as those of real networks are.
+    Most windows are square, with the same settings along both sides, as those of real networks are.
     """
-    square, overhangs = op.flag(), op.setting("padding") == Padding.SAME or "padding" not in op
+    sketch, overhangs = op.sketch, op.setting("padding") == Padding.SAME or "padding" not in op
+    common = sketch.focus.window()
+    square = sketch.count(2, common and 1, most=2) == 1
     sides: list[int] = []
     for side, size in (("h", height), ("w", width)):
         if not (square and sides):
-            dilation = op.unusual(2, 3, 4, 6, 12) if f"dilation_{side}" in op else 1
-            stride = op.unusual(op.pick((1, 2, 3)), 4, 5, 8, 16)
+            rare = map(sketch.focus.rare, ((5, 7, 8, 9, 11, 16, 17), (4, 5, 8, 16), (3, 4, 6, 12)))
+            wishes = (*common, 2 if sketch.focus.rare([2], one_in=5) else 1) if common else (*rare,)
             limit = math.isqrt(most) if square else most // math.prod(sides)
-            taps = op.unusual(op.pick((3, 4, 1)), 3, 3, 5, 5, 7, 7, 8, 9, 11, 16, 17, most=max(limit, 1))
+            taps = sketch.count(4, wishes[0], min(max(limit, 1), 17))
+            stride = sketch.count(3, wishes[1], 16)
+            dilation = sketch.count(2, wishes[2], 12) if f"dilation_{side}" in op else 1
         window = taps if overhangs else min(taps, (size - 1) // dilation + 1)
         op.set(**{f"stride_{side}": stride, f"dilation_{side}": dilation})
         if "padding" not in op:
@@ -105,7 +109,7 @@ def convolution(op: Draft) -> None:
     groups = channels if "multiplier" in op else divisor(op, channels) if "groups" in op else 1
     if channels // groups > _MOST_TERMS and op.main in ZERO_POINTS:
         raise Unfit
-    most = min(_MOST_TERMS * groups // channels, 10 * Sizes.LAYER.value // math.prod(x.shape))
+    most = min(_MOST_TERMS * groups // channels, 20 * Sizes.LAYER.value // math.prod(x.shape))
     window = _windows(op, height, width, max(most, 1))
     pixels = batches * -(-height // op.setting("stride_h")) * -(-width // op.setting("stride_w"))
     if "multiplier" in op:
@@ -149,7 +153,7 @@ def pooling(op: Draft) -> None:
         window = height, width
         op.set(stride_h=1, stride_w=1)
     else:
-        window = _windows(op, height, width, max(10 * Sizes.LAYER.value // math.prod(x.shape), 1))
+        window = _windows(op, height, width, max(20 * Sizes.LAYER.value // math.prod(x.shape), 1))
     op.set(filter_h=window[0], filter_w=window[1])
     if op.definition.code != Op.MAX_POOL_2D:
         op.thin(x, math.prod(window) * (4 if squares else 1))
