@@ -59,7 +59,7 @@ class Sample:
         return self._if_valid(replace(self.case, spec=replace(self.spec, operands=operands)))
 
     def changed_at_the_end(self, weights: bool) -> Sample | None:
-        """The sample with other contents in only the second half of its last input, or of its last weights."""
+        """The sample with other contents in only the second half of its last input, or of its weights."""
         spec, alternatives = self.spec, self.case.alternatives or {}
         values = {at: operand.value for at, operand in enumerate(spec.operands) if operand.value is not None}
         values = values if weights else dict(zip(spec.inputs, self.inputs))

@@ -33,6 +33,8 @@ _LARGEST_RESULT = 4 * Sizes.HUGE.value
 _SPANS = (4.0, 15.3, 2.1, 7.7)
 #: What all of an operation's scales may be multiplied by.
 _UNITS = (1.0, 2.0**-6, 40.0, 1e-3, 2.0**-14, 1e3)
+#: With a smaller scale, an activation's limit is beyond int32, and Android's CPU device overflows.
+_SMALLEST_SCALE = 2.0**-28
 #: A sum of this many values of the coarse grid is exact in float16, and one of the fine grid in float32.
 _NARROW_TERMS, _FINE_TERMS = 128, 2048
 
@@ -271,7 +273,8 @@ class Draft:
         if self.result_reach and parameter in self.signature.outputs:
             shares = (0.1, 0.02, 8) if self.values is Values.LARGE else (2.0, 1.1, 4.3)
             span = self.result_reach * self.pick(shares)
-        return Operand(code, shape, float32(span / 256 ** DTYPES[code].itemsize), self.pick(zero_points))
+        drawn = max(span / 256 ** DTYPES[code].itemsize, _SMALLEST_SCALE)
+        return Operand(code, shape, float32(drawn), self.pick(zero_points))
 
     def finish(self) -> list[Tensor]:
         """Add the operation to the model, and return its results."""
