@@ -34,7 +34,7 @@ _EXAMPLES = """
     nnapi export model.tflite --output out --driver stub --plugin my_mappings.py && make -C out
 """
 #: `verify`'s flags that need the Python delegate's view of single nodes.
-_NOT_FOR_EXPORTS = "reduce", "nodes", "html", "node_data", "remote"
+_NOT_FOR_EXPORTS = "reduce", "nodes", "html", "node_data"
 
 
 def add_parser(subparsers: Any) -> None:
@@ -92,9 +92,9 @@ def verify_exported(args: argparse.Namespace, checks: dict[str, Any]) -> int:
     folder = Path(args.exported)
     shapes = exported_shapes(folder, open_entry(args))
     args.backend, args.shape = read_record(folder).backend, args.shape or shapes
-    workload, driver = open_workload(args, INVOCATIONS, folders=True), str(load_runtime(args).path)
+    workload, runtime = open_workload(args, INVOCATIONS, folders=True), load_runtime(args)
     with progress("Verifying"):
-        results = verify_export(folder, workload, driver, **checks)
+        results = verify_export(folder, workload, runtime, **checks)
     passed, failed = all(each.passed for each in results), any(each.failed for each in results)
     if args.json:
         products = [result.to_json() for result in results]

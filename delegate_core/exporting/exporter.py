@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
@@ -15,9 +16,11 @@ import neuron_py.c_source
 import neuron_py.runtime
 import nnapi_py.c_source
 from nnapi_py.c_source import Printer, comment, string_literal
+from nnapi_py.spec import Shape
 
 from ..engine.delegates import DriverDelegate
-from ..engine.errors import DelegationError
+from ..engine.endpoints import Arrays
+from ..engine.errors import DelegationError, NothingDelegatedWarning
 from ..engine.plan import Plan
 from ..engine.report import Report
 from ..framework.declarations import DECLARATIONS
@@ -45,7 +48,7 @@ class Export:
     #: Whether the model is delegated whole, so that `make` also builds libmodel.so and main.
     whole: bool
     #: For each signature, the shape that each input is fixed at.
-    shapes: Mapping[str, Mapping[str, tuple[int, ...]]]
+    shapes: Mapping[str, Mapping[str, Shape]]
     #: The files that were built for `platforms`.
     built: Sequence[Path]
 
@@ -75,36 +78,27 @@ def export(
         raise TypeError(f"only an NnapiDelegate or a NeuronDelegate has a plan to export, not {delegate!r}")
     plan, folder = delegate.plan(entry.file, {entry.index: entry.shapes}), Path(output)
     refused = [[index, node] for index, planned in plan.subgraphs.items() for node in planned.refusals]
-    if not any(planned.partitions for planned in plan.subgraphs.values()):
-        raise DelegationError(
-            f"no node is delegated, so there is nothing to export{':' * bool(refused)}{plan.report.reasons()}"
-        )
     if refused and delegate.options.require_full_delegation:
         raise DelegationError(
             f"full delegation is required, but nodes stay on the CPU:{plan.report.reasons()}"
         )
+    if refused and not any(planned.partitions for planned in plan.subgraphs.values()):
+        message = f"no node is delegated, so the exported delegate will claim none:{plan.report.reasons()}"
+        warnings.warn(message, NothingDelegatedWarning, stacklevel=2)
 
-    whole, inputs = is_whole(entry.graph, plan), signatures_of(entry.graph).items()
-    fixed = {
-        name: [
-            (label, plan.subgraphs[index].subgraph.tensors[i].shape)
-            for label, i in zip(ends.names, ends.indexes)
-        ]
-        for name, (index, ends, _) in inputs
-    }
-    record = Record(
-        hashlib.sha256(entry.file.data).hexdigest(),
-        plan.backend,
-        plan.feature_level,
-        delegate.options.allow_fp16,
-        whole,
-        {name: [list(shape) for _, shape in pairs] for name, pairs in fixed.items()},
-        refused,
-        files={},
-    )
+    whole, signatures = is_whole(entry.graph, plan), signatures_of(entry.graph)
+    inputs = {name: _shapes(plan, index, ends) for name, (index, ends, _) in signatures.items()}
+    outputs = {name: _shapes(plan, index, ends) for name, (index, _, ends) in signatures.items()}
+    digest, allow_fp16 = hashlib.sha256(entry.file.data).hexdigest(), delegate.options.allow_fp16
+    record = Record(digest, plan.backend, plan.feature_level, allow_fp16, whole, inputs, outputs, refused, {})
     write_folder(folder, _files(entry, plan, delegate, whole), record)
     built = [path for platform in wanted for path in cross_build(folder, platform, whole)]
-    return Export(folder, plan.report, whole, {name: dict(pairs) for name, pairs in fixed.items()}, built)
+    by_name = {name: dict(zip(ends.names, inputs[name])) for name, (_, ends, _) in signatures.items()}
+    return Export(folder, plan.report, whole, by_name, built)
+
+
+def _shapes(plan: Plan, subgraph: int, ends: Arrays) -> list[Shape]:
+    return [plan.subgraphs[subgraph].subgraph.tensors[index].shape for index in ends.indexes]
 
 
 def _files(entry: Entry, plan: Plan, delegate: DriverDelegate, whole: bool) -> dict[str, bytes | bytearray]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -27,8 +27,9 @@ class Record:
     allow_fp16: bool
     #: Whether there is a library that needs no TFLite.
     whole: bool
-    #: For each signature, the shape of each input.
-    shapes: Mapping[str, list[list[int]]]
+    #: For each signature, the primary one first: the shape of each input, and of each output.
+    inputs: Mapping[str, Sequence[Sequence[int]]]
+    outputs: Mapping[str, Sequence[Sequence[int]]]
     #: The subgraph and the index of each node that stays on the CPU.
     on_cpu: list[list[int]]
     #: The SHA-256 of each file as it was written.
@@ -44,7 +45,7 @@ def read_record(folder: Path) -> Record:
         if (version := fields.pop("format")) != FORMAT_VERSION:
             raise ValueError(f"it has format {version!r}, and only {FORMAT_VERSION} is known")
         record = Record(**fields)
-        return replace(record, files=dict(record.files), shapes=dict(record.shapes))
+        return replace(record, files=dict(record.files))
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise ValueError(f"{path} is not the record of an export: {error}") from None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -12,7 +13,8 @@ import numpy as np
 
 from nnapi_py.spec import Array
 
-from ..agreement import Runs, run_interpreter
+from ..agreement import Runs
+from ..graph import Graph
 from ..runtimes import interpreter_module, make_interpreter
 from ..tools.workload import Entry
 
@@ -24,11 +26,20 @@ def run_delegate(folder: Path, entry: Entry, inputs: Runs, driver: str | None = 
     options = {"require_delegation": "true"} | ({"driver": driver} if driver else {})
     delegate = interpreter_module().load_delegate(os.fspath(folder.absolute() / "delegate.so"), options)
     interpreter = make_interpreter(entry.file.source, delegates=[delegate])
-    if not entry.index:
-        return run_interpreter(interpreter, inputs)
-    runner = interpreter.get_signature_runner(entry.signature)
-    results = (runner(**dict(zip(entry.inputs.names, arrays))) for arrays in inputs)
-    return [[by_name[name] for name in entry.outputs.names] for by_name in results]
+    return [run_subgraph(interpreter, entry.graph, entry.index, arrays) for arrays in inputs]
+
+
+def run_subgraph(interpreter: Any, graph: Graph, index: int, inputs: Sequence[Array]) -> list[Array]:
+    """Invoke once. A signature runner won't do: some signatures name tensors that are not outputs."""
+    wrapper, subgraph = interpreter._interpreter, graph.subgraphs[index]
+    for tensor, array in zip(subgraph.inputs, inputs):
+        if tuple(wrapper.TensorSize(tensor, index)) != array.shape:
+            wrapper.ResizeInputTensor(tensor, np.array(array.shape, np.int32), False, index)
+    wrapper.AllocateTensors(index)
+    for tensor, array in zip(subgraph.inputs, inputs):
+        wrapper.SetTensor(tensor, array, index)
+    wrapper.Invoke(index)
+    return [np.asarray(wrapper.GetTensor(tensor, index)) for tensor in subgraph.outputs]
 
 
 def run_library(folder: Path, entry: Entry, inputs: Runs, driver: str | None = None) -> list[list[Array]]:
@@ -62,7 +73,7 @@ class Library:
         if not self.model:
             raise RuntimeError(ffi.string(error).decode(errors="replace"))
 
-    def run(self, signature: str | None, inputs: Any) -> list[Array]:
+    def run(self, signature: str | None, inputs: Sequence[Array]) -> list[Array]:
         """Invoke once, and return copies of the outputs."""
         name = _ffi().NULL if signature is None else signature.encode()
         for array, given in zip(self._arrays(self.lib.model_input_at, name), inputs, strict=True):

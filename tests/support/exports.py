@@ -8,8 +8,8 @@ from pathlib import Path
 
 import stub_driver
 from delegate_core import export
-from delegate_core.agreement import random_inputs, run_interpreter
-from delegate_core.exporting.running import Library
+from delegate_core.agreement import random_inputs
+from delegate_core.exporting.running import Library, run_subgraph
 from delegate_core.exporting.tables import signatures_of
 from delegate_core.graph import read
 from delegate_core.runtimes import interpreter_module, make_interpreter
@@ -62,17 +62,10 @@ def invocations(model, done):
     return [call for calls in zip(*rounds) for call in calls]
 
 
-def outputs_in_interpreter(model, delegate, calls, kernels="optimised"):
-    interpreter = make_interpreter(model, delegates=[delegate], kernels=kernels)
-    signatures = signatures_of(read(model))
-    if len(signatures) == 1:
-        return run_interpreter(interpreter, [arrays for _, arrays in calls])
-    runners, results = {name: interpreter.get_signature_runner(name) for name in signatures}, []
-    for name, arrays in calls:
-        _, inputs, outputs = signatures[name]
-        by_name = runners[name](**dict(zip(inputs.names, arrays)))
-        results.append([by_name[label] for label in outputs.names])
-    return results
+def outputs_in_interpreter(model, delegate, calls):
+    interpreter, graph = make_interpreter(model, delegates=[delegate]), read(model)
+    signatures = signatures_of(graph)
+    return [run_subgraph(interpreter, graph, signatures[name][0], arrays) for name, arrays in calls]
 
 
 def as_bytes(runs):

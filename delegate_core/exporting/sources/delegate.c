@@ -179,7 +179,8 @@ static uint32_t locate(TfLiteContext *context, const TfLiteContext **primary) {
 static int start(delegate *self, TfLiteContext *context, uint32_t index, const TfLiteContext *primary) {
     uint32_t first = 0;
     int status = OK;
-    while (!plan.subgraphs[first].partition_count) first++;
+    while (first < plan.subgraph_count && !plan.subgraphs[first].partition_count) first++;
+    if (first == plan.subgraph_count) return index ? OK : decline(self, context, "the exported plan has no partition");
     if (index && index != first) return OK;
     instance *made = calloc(1, sizeof *made);
     if (!made) return decline(self, context, "there is no memory");

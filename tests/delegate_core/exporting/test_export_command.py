@@ -1,6 +1,8 @@
 """`nnapi export`, the folder that it writes, and `nnapi verify --exported`."""
 
 import json
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +13,7 @@ from delegate_core.graph import GraphBuilder
 from support.commands import HOSTILE_NAMES, nnapi, on_stub, saved
 from support.engine import accumulator, dense
 from support.exports import built, stub_path
+from support.stand_ins import StandIns
 
 PLUGIN = """
 from delegate_core import Mappings
@@ -36,8 +39,8 @@ def test_flags_shape_the_plan(tmp_path):
 def test_a_plugin_is_included(tmp_path):
     b = GraphBuilder()
     model = saved(tmp_path, b.write(b.op("Magnitude", b.input((2,)), custom_options=b"")))
-    done = on_stub("export", model, "--output", tmp_path / "out")
-    assert (done.status, "nothing to export" in done.err, (tmp_path / "out").exists()) == (1, True, False)
+    done = on_stub("export", model, "--output", tmp_path / "out", "--require-full-delegation")
+    assert (done.status, "has no mapping" in done.err, (tmp_path / "out").exists()) == (1, True, False)
     plugin = saved(tmp_path, PLUGIN.encode(), "own_mappings.py")
     assert on_stub("export", model, "--output", tmp_path / "out", "--plugin", plugin, "--json").json["whole"]
 
@@ -134,3 +137,19 @@ def test_verify_names_what_does_not_fit(exported, tmp_path):
     on_stub("verify", model, flag, tmp_path / "out").refused("make -C")
     (tmp_path / "out" / "export.json").write_text(json.dumps({"format": 2}))
     on_stub("verify", model, flag, tmp_path / "out").refused("format 2")
+
+
+@pytest.mark.optin
+def test_a_remote_export_is_built_for_its_machine_and_verified_there(tmp_path, monkeypatch):
+    pytest.importorskip("ziglang")
+    device, model = StandIns(tmp_path / "device", monkeypatch), saved(tmp_path, accumulator(twin=True))
+    flags = "--remote", "ssh:board", "--driver", stub_driver.library_path(), "--json"
+    monkeypatch.setenv("NNAPI_STUB_PYTHON", sys.executable)
+    done = nnapi("export", model, "--output", tmp_path / "out", *flags)
+    assert [Path(path).name for path in done.json["built"]] == ["delegate.so", "libmodel.so", "main"]
+    done = nnapi("verify", model, "--exported", tmp_path / "out", "--signature", "double", *flags)
+    assert (done.status, done.json["passed"]) == (0, True), done
+    monkeypatch.setenv("NNAPI_STUB_PROFILE", "takes-nothing")
+    done = nnapi("verify", model, "--exported", tmp_path / "out", *flags)
+    assert (done.status, "the device refuses" in done.json["products"][0]["failure"]) == (1, True)
+    assert not list(device.storage.glob("export.*"))

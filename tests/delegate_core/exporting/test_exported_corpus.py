@@ -6,7 +6,7 @@ from delegate_core import NeuronDelegate, NnapiDelegate, export
 from delegate_core.runtimes import installed_runtimes
 from support.c_programs import run_c
 from support.engine import both_backends
-from support.exports import assert_same_bytes, invocations, make, outputs_in_interpreter
+from support.exports import assert_same_bytes, built, invocations, make, outputs_in_interpreter
 from support.shared import shared, shared_names
 
 EVERY_MODEL = [
@@ -49,7 +49,11 @@ def test_main_under_the_address_sanitiser(tmp_path):
 
 
 @pytest.mark.optin
+@pytest.mark.filterwarnings("ignore::delegate_core.NothingDelegatedWarning")
 @both_backends
 @pytest.mark.parametrize("name", EVERY_MODEL)
 def test_every_model(name, kind, tmp_path):
-    assert_same_bytes(shared(name), tmp_path, kind(driver="stub"))
+    if "edgetpu" in name:  # only an Edge TPU can run its one op
+        assert not built(shared(name), tmp_path, kind(driver="stub")).report.delegated
+    else:
+        assert_same_bytes(shared(name), tmp_path, kind(driver="stub"))

@@ -7,7 +7,7 @@ import pytest
 from flatbuffers import flexbuffers
 
 import stub_driver
-from delegate_core import Mappings, NeuronDelegate, NnapiDelegate
+from delegate_core import Mappings, NeuronDelegate, NnapiDelegate, NothingDelegatedWarning
 from delegate_core.agreement import run_interpreter
 from delegate_core.graph import GraphBuilder
 from delegate_core.runtimes import interpreter_module, make_interpreter
@@ -246,3 +246,10 @@ def test_the_cache_is_keyed_on_the_driver_and_survives_damage(tmp_path, kind):
     for path in filter(lambda path: path.is_file(), (tmp_path / "cache").rglob("*")):
         path.write_bytes(path.read_bytes()[:-1])
     assert [how_it_compiled(done) for _ in range(2)] == [["compiled"], warm]
+
+
+def test_a_plan_with_no_partition_warns_and_claims_nothing(tmp_path, capfd):
+    with pytest.warns(NothingDelegatedWarning, match="skip_nodes"):
+        done = built(dense(), tmp_path, NnapiDelegate(driver="stub", skip_nodes=[0, 1]))
+    assert outputs(dense(), loaded(done)) == outputs(dense())
+    assert "has no partition" in capfd.readouterr().err
