@@ -20,8 +20,6 @@ from .axes import around, merged, runs, widened
 from .lookup import require_small, take_along_axes
 
 _MAX_ZEROS = 2**22
-#: Android's MINIMUM and MAXIMUM pass quantised values through float32, which holds 255 steps of this.
-_LARGEST_SCALE = 1e36
 
 
 def common_shape(*shapes: Shape) -> Shape:
@@ -36,13 +34,21 @@ def zeros(b: Builder, shape: Shape, like: Tensor) -> Tensor:
     return b.constant(np.full(shape, like.zero_point, like.dtype), like.scale, like.zero_point)
 
 
+def require_within_float32(x: Tensor, count: int = 1) -> None:
+    """Refuse a quantised tensor if the sum of `count` of its real values could overflow float32."""
+    if x.scale and x.dtype in ("uint8", "int8", "int16"):
+        limits = np.iinfo(x.dtype)
+        steps = max(limits.max - x.zero_point, x.zero_point - limits.min)
+        if x.scale * steps * count > float(np.finfo(np.float32).max):
+            raise Unsupported(Kind.UNSUPPORTED_QUANTIZATION_PARAMETERS, f"{x.name!r} reaches beyond float32")
+
+
 def limits_like(b: Builder, like: Tensor, greatest: Array) -> Tensor:
     """A constant stored as `like` is: the greatest value where a flag is set, else the least."""
     b.operand(like)  # refuses the types that numpy lacks
     if like.dtype == "bool":
         return b.constant(greatest)
-    if like.scale > _LARGEST_SCALE:
-        raise Unsupported(Kind.UNSUPPORTED_QUANTIZATION_PARAMETERS, f"{like.name!r} reaches beyond float32")
+    require_within_float32(like)  # Android's MINIMUM and MAXIMUM pass quantised values through it
     limits = np.iinfo("int32" if like.dtype == "int64" else like.dtype)
     data = np.where(greatest, limits.max, limits.min).astype(limits.dtype)
     return b.constant(data, like.scale, like.zero_point)

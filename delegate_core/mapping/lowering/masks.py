@@ -16,7 +16,7 @@ from ..builder import Builder
 from ..carriers import as_mask, as_numbers, bools_or_numbers, bounded
 from ..operands import MAX_RANK
 from .axes import around, widened
-from .broadcast import binary, broadcast_to, common_shape, limits_like, unary
+from .broadcast import binary, broadcast_to, common_shape, limits_like, require_within_float32, unary
 from .integers import Integers, numbered
 from .lookup import take
 from .moves import concatenate
@@ -115,11 +115,12 @@ def select(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
         others = connect(b, Op.LOGICAL_AND, negation(b, condition), y)
         return connect(b, Op.LOGICAL_OR, connect(b, Op.LOGICAL_AND, condition, x), others)
     shape = common_shape(condition.shape, x.shape, y.shape)
-    return bools_or_numbers(
-        b,
-        lambda: unary(b, Op.SELECT, *(broadcast_to(b, t, shape) for t in (condition, x, y)), like=x),
-        lambda: choose(b, _numbers(b, condition), x, y),
-    )
+
+    def on_bools() -> Tensor:
+        require_within_float32(x)  # Android's SELECT passes quantised values through it
+        return unary(b, Op.SELECT, *(broadcast_to(b, t, shape) for t in (condition, x, y)), like=x)
+
+    return bools_or_numbers(b, on_bools, lambda: choose(b, _numbers(b, condition), x, y))
 
 
 def choose(b: Builder, flags: Integers, x: Tensor, y: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from ...rewrites.bounds import WIDE_INTEGERS
 from ..builder import Builder
 from ..carriers import as_mask, as_numbers, bools_or_numbers, bounded, in_one_piece
 from ..lowering.axes import around, axis_of
-from ..lowering.broadcast import binary, unary, zeros
+from ..lowering.broadcast import binary, require_within_float32, unary, zeros
 from ..lowering.in_float import picks_elements
 from ..lowering.integers import Integers
 from ..lowering.moves import pad, part, permute
@@ -58,15 +58,19 @@ def _float_sum(b: Builder, x: Tensor, axes: Sequence[int], divisor: int) -> Tens
 
 def _sum(b: Builder, x: Tensor, axes: Sequence[int], divisor: int) -> Tensor:
     """As `_float_sum`, for any real type, and stored as the node's output is."""
-    ways = [lambda: evaluate(b, lambda x: Term(b, _float_sum(b, x.tensor, axes, divisor)), x)]
-    if x.quantized:
-        factor = count_of(x, axes) / divisor
-        ways = [
-            lambda: convolved(b, x, axes, 1 / divisor),
-            ways[0],
-            lambda: evaluate(b, lambda x: Term(b, _pooled_mean(b, x.tensor, axes)) * factor, x),
-        ]
-    return b.first(*ways)
+    count = count_of(x, axes)
+
+    def in_float(formula: Callable[[Tensor], Term]) -> Tensor:
+        require_within_float32(x, count)
+        return evaluate(b, lambda real: formula(real.tensor), x)
+
+    def summed() -> Tensor:
+        return in_float(lambda real: Term(b, _float_sum(b, real, axes, divisor)))
+
+    def by_pool() -> Tensor:
+        return in_float(lambda real: Term(b, _pooled_mean(b, real, axes)) * (count / divisor))
+
+    return b.first(lambda: convolved(b, x, axes, 1 / divisor), summed, by_pool) if x.quantized else summed()
 
 
 def _integer_join(b: Builder, operation: Callable[[Integers, Integers], Integers]) -> Callable[..., Tensor]:

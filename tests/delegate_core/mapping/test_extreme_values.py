@@ -22,6 +22,7 @@ from delegate_core.testing.strategies.extremes import (
     with_stray_indexes,
 )
 from nnapi_py import DriverError
+from support.lowerings import operations
 
 EXAMPLES = int(os.environ.get("NNAPI_EXAMPLES", "15"))
 FINITE = ("huge", "tiny")
@@ -153,3 +154,10 @@ def test_an_index_out_of_range_does_not_reach_a_neighbouring_row(op, good, bad, 
     np.testing.assert_array_equal(run(b, y, x, np.int32(good)), expected)
     with pytest.raises(DriverError):
         run(b, y, x, np.int32(bad))
+
+
+def test_a_selection_keeps_quantised_values_that_float32_cannot_hold():
+    b, kind = GraphBuilder(), ("uint8", 2e36)
+    y = b.tensor((2,), *kind)
+    b.node("SELECT_V2", [b.input((2,), "bool"), b.input((2,), *kind), b.input((2,), *kind)], [y])
+    assert operations(b, y, np.array([True, False]), np.uint8([200, 1]), np.uint8([2, 210]))[-1] == "GATHER"
