@@ -20,7 +20,7 @@ from stub_driver.conformance import conform
 from .measure import Bench, Row, cost_row, duration, fastest, once, verdict
 
 _DELAY = 0.001
-_OPERATIONS = "ADD CONV_2D SOFTMAX RESHAPE MAX_POOL_2D CONCATENATION"
+_OPERATIONS = "ADD CONV_2D SOFTMAX"
 
 
 @contextmanager
@@ -77,7 +77,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         yield _count_row(f"Remote: verify {model.stem}", usage.trips, "trips", 400)
         yield _count_row(f"Remote: verify {model.stem}, weights included", _megabytes(usage), "MB", 25)
 
-        run = partial(conform, "stub", ops=_OPERATIONS, findings_dir=bench.scratch / "findings")
+        run = partial(conform, "stub", ops=_OPERATIONS, examples=2, findings_dir=bench.scratch / "findings")
         times = [(once(partial(run, remote="local")), once(run)) for _ in range(2)]
         there, here = map(min, zip(*times))
-        yield cost_row("Remote: conform, six operations", there, "locally", here, 2)
+        yield cost_row("Remote: conform, three operations", there, "locally", here, 2)

@@ -76,11 +76,6 @@ def _examiner(package: str, timeout: float, remote: Remote | None) -> Iterator[C
             yield partial(_examine, package, agent)
 
 
-def signal_name(number: int) -> str:
-    """A signal's name, such as "SIGABRT"."""
-    return DriverLostError.ended(-number, "").signal
-
-
 def _examine(package: str, remote: Remote | None, name: str) -> Probe:
     found = Probe(name, "ok")
     try:

@@ -7,18 +7,18 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from ..tools.tables import BACKENDS
+from . import capabilities
 from .flags import add_command, add_driver_flags, add_switch, at_least
 from .terminal import FAILED, FINE, Styled, print_json, print_table, progress, say
 
 if TYPE_CHECKING:
     from nnapi_py.probe import Probe
 
-    from ..tools.doctor import Diagnosis
-
 _EXAMPLES = """
     nnapi doctor
     nnapi doctor --backend neuron --driver /vendor/lib64/libneuron_adapter.so
     nnapi doctor --remote adb
+    nnapi doctor --remote adb --capabilities --save-profile phone.json
     nnapi doctor --remote ssh:root@board --clean
 """
 _STYLES = {"ok": "green", "absent": "dim"}
@@ -30,9 +30,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--timeout", type=at_least(1), default=30, metavar="SECONDS", help="for each library; default: 30"
     )
-    parser.add_argument(
-        "--accelerator-name", "--device", metavar="NAME", help="fail unless a library has this device"
-    )
+    capabilities.add_flags(parser)
     add_switch(parser, "--clean", help="remove the agent's folder from the --remote machine, and do no more")
 
 
@@ -41,14 +39,14 @@ def run(args: argparse.Namespace) -> int:
 
     if args.clean:
         return _clean(args)
+    if capabilities.is_asked_for(args):
+        return capabilities.run(args)
     is_path = args.driver not in (None, "stub")
     backends = [args.backend or "nnapi"] if args.backend or is_path else list(BACKENDS)
     with progress("Probing"):
         diagnosis = diagnose(
             args.driver, backends, timeout=args.remote_timeout or args.timeout, remote=args.remote
         )
-    if args.accelerator_name:
-        _check_device(diagnosis, args.accelerator_name)
     if args.json:
         print_json(asdict(diagnosis) | {"healthy": diagnosis.healthy})
         return FINE if diagnosis.healthy else FAILED
@@ -80,13 +78,6 @@ def _clean(args: argparse.Namespace) -> int:
     else:
         say(f"Removed {folder}")
     return FINE
-
-
-def _check_device(diagnosis: Diagnosis, name: str) -> None:
-    probes = [found for probes in diagnosis.libraries.values() for found in probes]
-    names = [device["name"] for found in probes for device in found.devices]
-    if diagnosis.healthy and name not in names:
-        raise ValueError(f"there is no device named {name!r}; the devices are: {', '.join(names) or 'none'}")
 
 
 def _print_backend(title: str, probes: list[Probe]) -> None:

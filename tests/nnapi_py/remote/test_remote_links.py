@@ -204,7 +204,7 @@ def test_the_android_agents_build(name, machine, linker):
 
 
 def test_doctor_reports_the_devices_libraries(device, null_driver, tmp_path):
-    done = nnapi("doctor", "--remote=ssh:board", "--driver", null_driver, "--device=null", "--json")
+    done = nnapi("doctor", "--remote=ssh:board", "--driver", null_driver, "--json")
     assert (done.status, done.json["remote"]["name"]) == (0, "ssh:board")
     assert done.json["libraries"]["nnapi"][0]["devices"][0]["name"] == "null"
     done = nnapi("doctor", "--remote=adb", "--driver", null_driver_with(tmp_path, "_getDevice", "abort()"))
