@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 from collections.abc import Callable
@@ -17,7 +18,6 @@ from ...graph.model import Channels, Tensor
 from ..builder import Builder
 from ..refusal import Kind, Unsupported
 from . import moves
-from .fallbacks import or_if_refused
 from .lookup import require_small
 from .matrices import multiplied
 from .quantization import dequantize
@@ -46,12 +46,12 @@ class Convolution(NamedTuple):
 
 def plain(b: Builder, conv: Convolution) -> Tensor:
     """A convolution in which each output channel sees every input channel."""
-    x, weights = conv.x, conv.weights
-    pixels = x.shape[0] * math.prod(conv.window.steps(x))
-    size = patch_bytes(b.operand(x if x.dtype == "float32" else weights).type, weights.shape, pixels)
-    if size > MAX_PATCH_BYTES:
-        return _in_bands(b, conv, -(-size // BAND_BYTES))
-    return _choice(b, conv)(lambda: _dilated(b, Op.CONV_2D, conv), lambda: _by_patches(b, conv))
+    try:
+        return b.first(partial(_dilated, b, Op.CONV_2D, conv))
+    except Unsupported as refusal:
+        if (size := _patch_bytes(b, conv)) > MAX_PATCH_BYTES:
+            return _in_bands(b, conv, -(-size // BAND_BYTES))
+        return _instead(b, conv, refusal, _by_patches)
 
 
 def grouped(b: Builder, conv: Convolution) -> Tensor:
@@ -79,34 +79,42 @@ def grouped(b: Builder, conv: Convolution) -> Tensor:
 
 def depthwise(b: Builder, conv: Convolution) -> Tensor:
     """A convolution of each channel by itself. The filter has its output channels last."""
-    x, weights = conv.x, conv.weights
-    multiplier = weights.shape[3] // max(x.shape[3], 1)
-
-    def as_groups() -> Tensor:
-        turned = with_data(weights, b.value(weights, "the filter").swapaxes(0, 3))
-        channels = weights.channels and weights.channels._replace(axis=0)
-        return grouped(b, conv._replace(weights=turned._replace(channels=channels)))
-
-    def by_taps() -> Tensor:
-        if x.dtype != "float32":
-            raise Unsupported(
-                Kind.UNSUPPORTED_INPUT_TYPE, f"each product of {x.dtype} values would be rounded"
-            )
-        filters = b.reshape(dequantize(b, weights), (math.prod(conv.window.size), x.shape[3], multiplier))
-        pairs = zip(taps(b, x, conv.window), moves.unstack(b, filters, 0))
-        terms = [Term(b, b.reshape(seen, (*seen.shape, 1))) * Term(b, row) for seen, row in pairs]
-        total = reduce(operator.add, terms).tensor
-        return with_bias(
-            b, b.reshape(total, (*total.shape[:3], weights.shape[3])), conv.bias, conv.activation
-        )
-
-    others = (as_groups, by_taps) if x.quantized else (by_taps,)
-    return _choice(b, conv)(lambda: _dilated(b, Op.DEPTHWISE_CONV_2D, conv, multiplier), *others)
+    multiplier = conv.weights.shape[3] // max(conv.x.shape[3], 1)
+    try:
+        return b.first(partial(_dilated, b, Op.DEPTHWISE_CONV_2D, conv, multiplier))
+    except Unsupported as refusal:
+        return _instead(b, conv, refusal, _as_groups if conv.x.quantized else _by_taps)
 
 
-def _choice(b: Builder, conv: Convolution) -> Callable[..., Tensor]:
-    """How to choose among forms: a dilated one may need the later forms for its feature level, too."""
-    return partial(or_if_refused, b) if conv.window.dilation == (1, 1) else b.first
+def _instead(
+    b: Builder, conv: Convolution, refusal: Unsupported, form: Callable[[Builder, Convolution], Tensor]
+) -> Tensor:
+    """A plainer form, if it was the device that refused the operation, or a level that has no dilation."""
+    if refusal.kind in (Kind.UNSUPPORTED_BY_DEVICE, Kind.UNSUPPORTED_ANDROID_VERSION):
+        with contextlib.suppress(Unsupported):
+            return b.first(partial(form, b, conv))
+    raise refusal
+
+
+def _as_groups(b: Builder, conv: Convolution) -> Tensor:
+    """A depthwise convolution as one with a group for each input channel."""
+    weights = conv.weights
+    turned = with_data(weights, b.value(weights, "the filter").swapaxes(0, 3))
+    channels = weights.channels and weights.channels._replace(axis=0)
+    return grouped(b, conv._replace(weights=turned._replace(channels=channels)))
+
+
+def _by_taps(b: Builder, conv: Convolution) -> Tensor:
+    """A float32 depthwise convolution as a product for each position in the window, and their sum."""
+    x, weights, bias, window, activation, _ = conv
+    if x.dtype != "float32":
+        raise Unsupported(Kind.UNSUPPORTED_INPUT_TYPE, f"{x.name!r} is {x.dtype}")
+    depth, channels = x.shape[3], weights.shape[3]
+    filters = b.reshape(dequantize(b, weights), (math.prod(window.size), depth, channels // depth))
+    pairs = zip(taps(b, x, window), moves.unstack(b, filters, 0))
+    terms = [Term(b, b.reshape(seen, (*seen.shape, 1))) * Term(b, row) for seen, row in pairs]
+    total = reduce(operator.add, terms).tensor
+    return with_bias(b, b.reshape(total, (*total.shape[:3], channels)), bias, activation)
 
 
 def _dilated(b: Builder, code: Op, conv: Convolution, *multiplier: int) -> Tensor:
@@ -127,6 +135,12 @@ def _by_patches(b: Builder, conv: Convolution) -> Tensor:
     weights = with_shape(b, conv.weights, (count, math.prod(patch)))
     y = multiplied(b, patches, weights, conv.bias, conv.activation, conv.like)
     return b.reshape(y, (*patches.shape[:3], count))
+
+
+def _patch_bytes(b: Builder, conv: Convolution) -> int:
+    x, weights = conv.x, conv.weights
+    filter_type = b.operand(x if x.dtype == "float32" else weights).type
+    return patch_bytes(filter_type, weights.shape, x.shape[0] * math.prod(conv.window.steps(x)))
 
 
 def _in_bands(b: Builder, conv: Convolution, count: int) -> Tensor:

@@ -34,11 +34,14 @@ def or_float(b: Builder, form: Callable[..., Tensor], *inputs: Tensor) -> Tensor
 def weighted_or_float(b: Builder, form: Weighted, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
     """As `or_float`, for an op with weights. `form` has those, and dequantises them for a float32 input."""
 
+    if not x.scale:
+        return form(x, bias, b.output)
+
     def in_float() -> Tensor:
         real = dequantize(b, x)
         return quantize(b, form(real, bias and _real_bias(b, bias, x, weights), FLOAT), b.output)
 
-    return b.first(lambda: form(x, bias, b.output), in_float) if x.scale else form(x, bias, b.output)
+    return b.first(functools.partial(form, x, bias, b.output), in_float)
 
 
 def _real_bias(b: Builder, bias: Tensor, x: Tensor, weights: Tensor) -> Tensor:

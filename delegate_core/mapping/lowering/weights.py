@@ -103,14 +103,22 @@ def product(
             scale = float32(x.scale * weights.scale) if weights.channels is None else 0.0
             bias = bias if bias.scale == scale else bias._replace(scale=scale)
         return b.emit(code, (x, weights, bias, *rest), (like,))[0]
-    real_bias = dequantize(b, bias)
+    if weights.dtype == bias.dtype == "float32" and bias.data is not None:
+        return b.emit(code, (x, weights, bias, *rest), (like,))[0]
+    return _float_product(b, code, x, weights, dequantize(b, bias), rest, like)
+
+
+def _float_product(
+    b: Builder, code: Op, x: Tensor, weights: Tensor, bias: Tensor, rest: Scalars, like: Tensor
+) -> Tensor:
+    """`product` where the weights or the bias may reach the operation as the result of another."""
 
     def whole() -> Tensor:
-        return with_float_weights(b, weights, lambda w: b.emit(code, (x, w, real_bias, *rest), (like,))[0])
+        return with_float_weights(b, weights, lambda w: b.emit(code, (x, w, bias, *rest), (like,))[0])
 
     def bias_apart() -> Tensor:  # many devices take only a constant one
         (activation,) = (scalar for scalar in rest if isinstance(scalar, Activation))
         plain = tuple(Activation.NONE if scalar is activation else scalar for scalar in rest)
-        return with_bias(b, product(b, code, x, weights, None, plain, like), real_bias, activation)
+        return with_bias(b, product(b, code, x, weights, None, plain, like), bias, activation)
 
-    return or_if_refused(b, whole, bias_apart) if real_bias.data is None else whole()
+    return or_if_refused(b, whole, bias_apart) if bias.data is None else whole()

@@ -44,18 +44,19 @@ def arithmetic(b: Builder, code: Op, x: Tensor, y: Tensor, activation: str) -> T
     if x.dtype == "int32":  # NNAPI fuses nothing into integer arithmetic
         return activate(b, _ON_INTEGERS[code](Integers(b, x), Integers(b, y)).tensor, activation)
 
-    def form(x: Tensor, y: Tensor, like: Tensor) -> Tensor:
-        if code == Op.SUB:
-            ways = [lambda: subtracted(b, x, y, fused, like)]
-        else:
-            ways = [lambda: binary(b, code, x, y, fused, like=like)]
-        if code in (Op.ADD, Op.SUB):
-            ways.append(lambda: huge_sum(b, code, x, y, fused, like))
-        elif code == Op.MUL:
-            ways.append(lambda: amplified_product(b, x, y, fused, like))
-        return b.first(*ways)
+    return or_float(b, functools.partial(_fused, b, code, fused), x, y)
 
-    return or_float(b, form, x, y)
+
+def _fused(b: Builder, code: Op, activation: Activation, x: Tensor, y: Tensor, like: Tensor) -> Tensor:
+    if code == Op.SUB:
+        native = functools.partial(subtracted, b, x, y, activation, like)
+    else:
+        native = functools.partial(binary, b, code, x, y, activation, like=like)
+    if x.dtype not in BYTES or code == Op.DIV:
+        return native()
+    if code == Op.MUL:
+        return b.first(native, lambda: amplified_product(b, x, y, activation, like))
+    return b.first(native, lambda: huge_sum(b, code, x, y, activation, like))
 
 
 @mappings.maps("ADD", version=6, ignores=["pot_scale_int16"])
