@@ -80,7 +80,7 @@ def operand_of(tensor: Tensor, level: int, signed: bool = True) -> Operand:
         if dtype == "int64" and data is not None:
             data = _narrow_constant(data, name)
         # Only a bias keeps its scale.
-        return Operand(code, shape, scale if dtype == "int32" else 0.0, 0, data, None, name)
+        return Operand(code, shape, scale if dtype in ("int32", "int64") else 0.0, 0, data, None, name)
     if channels is not None:
         if dtype != "int8" or len(tensor.shape) > MAX_RANK or np.count_nonzero(channels.zero_points):
             raise Unsupported(

@@ -68,6 +68,6 @@ def bias(d: Draft, x: Tensor, w: Tensor, channels: int) -> Tensor:
 
 def accumulated(d: Draft, x: Tensor, w: Tensor, shape: Shape) -> Tensor:
     """A weighted sum's output. At times its scale is below the accumulator's, as early NNAPI forbids."""
-    if x.scale and w.scale and d.chance(4):
+    if x.scale and w.scale and x.dtype != "int16" and d.chance(4):  # TFLite's int16 kernels would overflow
         return d.tensor(x.dtype, shape, 64 * x.scale * w.scale)
     return d.tensor(x.dtype, shape, span_of(x))

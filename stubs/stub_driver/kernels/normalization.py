@@ -53,7 +53,7 @@ def local_response_normalization(
 
 @kernel(Op.INSTANCE_NORMALIZATION)
 def instance_normalization(x: Array, gamma: float, beta: float, epsilon: float) -> Array:
-    deviation = x - x.mean((1, 2), np.float64, keepdims=True)
+    deviation = x - x.mean((1, 2), np.float64, keepdims=True).astype(np.float32).astype(np.float32)
     variance = np.square(deviation).mean((1, 2), keepdims=True)
     return deviation * gamma / np.sqrt(variance + epsilon) + beta
 

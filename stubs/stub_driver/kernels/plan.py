@@ -38,7 +38,8 @@ def make_plan(kernel: Kernel, call: Call, fixed: Mapping[int, Any]) -> Plan:
     if _is_empty(kernel, call):
         empty = [np.empty(output.shape, DTYPES[output.type]) for output in call.outputs]
         return Plan((), lambda: empty if len(empty) > 1 else empty[0])
-    if kernel.quantized and is_quantized(call.outputs[0]):
+    # The integer kernels are Android's, for 8 bits. Neuron's 16-bit operations work on real values.
+    if kernel.quantized and is_quantized(call.outputs[0]) and DTYPES[call.outputs[0].type].itemsize == 1:
         kernel = kernel.quantized
     site = _site(call, fixed)
     tensors = [position for position, operand in enumerate(call.inputs) if operand.type not in SCALAR_TYPES]

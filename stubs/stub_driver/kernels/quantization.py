@@ -30,8 +30,16 @@ def saturate(values: Array, dtype: Any) -> Array:
     return values.clip(limits.min, limits.max).astype(dtype)
 
 
+def _along_channels(values: Array, stored: Array, operand: Operand, dtype: Any) -> Array:
+    """One value for each channel, in a shape that broadcasts against `stored`."""
+    assert operand.channels is not None
+    return np.asarray(values, dtype).reshape(-1, *[1] * (stored.ndim - 1 - operand.channels.axis))
+
+
 def centered(stored: Array, operand: Operand, dtype: Any = np.float32) -> Array:
     """`stored` less its zero point, as `dtype`. It is `stored` itself if there is nothing to do."""
+    if operand.channels is not None and operand.channels.zero_points is not None:
+        return stored.astype(dtype) - _along_channels(operand.channels.zero_points, stored, operand, dtype)
     if not operand.zero_point:
         return stored.astype(dtype, copy=False)
     values = stored.astype(dtype)
@@ -42,8 +50,9 @@ def centered(stored: Array, operand: Operand, dtype: Any = np.float32) -> Array:
 def to_real(stored: Array, operand: Operand) -> Array:
     """Quantised and float16 tensors as float32. Others stay as they are."""
     if operand.channels is not None:
-        trailing = stored.ndim - 1 - operand.channels.axis
-        return stored * np.asarray(operand.channels.scales, np.float32).reshape(-1, *[1] * trailing)
+        return centered(stored, operand) * _along_channels(
+            operand.channels.scales, stored, operand, np.float32
+        )
     if is_quantized(operand):
         return centered(stored, operand) * np.float32(operand.scale)
     return stored.astype(np.float32) if stored.dtype == np.float16 else stored

@@ -149,7 +149,7 @@ def fits(actual: Shape, declared: Shape) -> bool:
 
 def _likeness(operand: Operand) -> Hashable:
     """All that a plan can take from an operand's declaration."""
-    channels = operand.channels and (np.asarray(operand.channels.scales).tobytes(), operand.channels.axis)
+    channels = operand.channels and tuple(np.asarray(part, np.float64).tobytes() for part in operand.channels)
     omitted = operand.value is OMITTED
     return operand.type, tuple(operand.shape), operand.scale, operand.zero_point, channels, omitted
 
