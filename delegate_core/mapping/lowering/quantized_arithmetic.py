@@ -44,7 +44,12 @@ def huge_sum(b: Builder, code: Op, x: Tensor, y: Tensor, activation: Activation,
     small = Tensor(like.dtype, (1,), like.scale * _SHRINK, like.zero_point)
     if small.scale < 16:  # above this, the limits of every activation round to 0 at both scales
         raise Unsupported(Kind.UNSUPPORTED_QUANTIZATION_PARAMETERS, f"the scale {like.scale:g} is not huge")
-    total = binary(b, code, times(b, x, _SHRINK), times(b, y, _SHRINK), activation, like=small)
+    x, y = times(b, x, _SHRINK), times(b, y, _SHRINK)
+    total = (
+        subtracted(b, x, y, activation, small)
+        if code == Op.SUB
+        else binary(b, code, x, y, activation, like=small)
+    )
     return times(b, total, 1 / _SHRINK)
 
 

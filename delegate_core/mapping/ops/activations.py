@@ -15,6 +15,7 @@ from ..lowering.broadcast import binary
 from ..lowering.elementwise import elementwise
 from ..lowering.quantization import number_like
 from ..lowering.terms import Term, evaluate
+from ..refusal import Kind, Unsupported
 from ..registry import Mappings
 
 mappings = Mappings(builtin=False)
@@ -45,6 +46,8 @@ def sigmoid(b: Builder, x: Tensor) -> Tensor:
 
 @mappings.maps("PRELU")
 def prelu(b: Builder, x: Tensor, alpha: Tensor) -> Tensor:
+    if alpha.dtype == "int16":
+        raise Unsupported(Kind.UNSUPPORTED_INPUT_TYPE, f"TFLite reads the int16 {alpha.name!r} as int8")
     return b.first(
         lambda: binary(b, Op.PRELU, x, alpha, like=b.output), lambda: evaluate(b, _sloped, x, alpha)
     )

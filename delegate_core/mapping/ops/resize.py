@@ -21,7 +21,7 @@ mappings = Mappings(builtin=False)
 
 #: Older drivers disagree on the order of width and height.
 _OBLONG_LEVEL = 3
-#: TFLite's int8 kernel finds its positions exactly only if the step is a multiple of this.
+#: TFLite's integer kernel finds its positions exactly only if the step is a multiple of this.
 _FIXED_POINT_UNIT = 2.0**-9
 
 
@@ -42,25 +42,26 @@ def resize_bilinear(
 
     def interpolate(image: Term) -> Term:
         for axis, count in ((1, height), (2, width)):
-            positions = _positions(x.shape[axis], count, align_corners, half_pixel_centers)
+            locate = _fixed_point_positions if x.dtype == "int16" else _positions
+            positions = locate(x.shape[axis], count, align_corners, half_pixel_centers)
             image = _blend(image, axis, positions - np.float32(0.5 * half_pixel_centers))
         return image
 
     def native(image: Tensor) -> Tensor:
         return b.op(Op.RESIZE_BILINEAR, image, width, height, *flags)
 
-    def as_stored() -> Tensor:
-        # Android rounds negative int8 values up. With TFLite's error in the positions, that is 2 steps.
-        steps = (_step(x.shape[axis], b.output.shape[axis], align_corners) for axis in (1, 2))
-        signed = b.operand(x).type == OperandCode.TENSOR_QUANT8_ASYMM_SIGNED
-        if signed and any(step % _FIXED_POINT_UNIT for step in steps):
-            return in_float()
-        return native(x)
-
     def in_float() -> Tensor:
         return evaluate(b, lambda image: Term(b, native(image.tensor)), x)
 
-    return b.first(as_stored, in_float, lambda: evaluate(b, interpolate, x))
+    steps = (_step(x.shape[axis], b.output.shape[axis], align_corners) for axis in (1, 2))
+    ways = [lambda: native(x), in_float, lambda: evaluate(b, interpolate, x)]
+    if any(step % _FIXED_POINT_UNIT for step in steps):
+        if x.dtype == "int16":  # TFLite's error in the positions is many steps
+            return evaluate(b, interpolate, x)
+        # Android rounds negative int8 values up. With TFLite's error in the positions, that is 2 steps.
+        if b.operand(x).type == OperandCode.TENSOR_QUANT8_ASYMM_SIGNED:
+            return b.first(*ways[1:])
+    return b.first(*ways)
 
 
 @mappings.maps("RESIZE_NEAREST_NEIGHBOR", version=4)
@@ -100,6 +101,13 @@ def _positions(size: int, count: int, align_corners: bool, half_pixel_centers: b
     """Where each of `count` results lies among `size` inputs. Like TFLite, this computes in float32."""
     step = _step(size, count, align_corners)
     return (np.arange(count, dtype=np.float32) + np.float32(0.5 * half_pixel_centers)) * step
+
+
+def _fixed_point_positions(size: int, count: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+    """As `_positions`, in the whole 1/1024ths of TFLite's integer kernel."""
+    ends = int(align_corners and count > 1)
+    step = (1024 * (size - ends) + (count - ends) // 2) // (count - ends)
+    return ((np.arange(count) * step + step // 2 * half_pixel_centers) / 1024).astype(np.float32)
 
 
 def _take(b: Builder, x: Tensor, axis: int, indexes: Array) -> Tensor:

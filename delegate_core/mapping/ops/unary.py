@@ -11,8 +11,10 @@ from nnapi_py.spec import Array
 
 from ...graph.model import Tensor
 from ..builder import Builder
+from ..lowering.broadcast import unary
 from ..lowering.elementwise import elementwise
 from ..lowering.terms import Term, evaluate, native_or_float
+from ..refusal import Kind, Unsupported
 from ..registry import Mappings
 
 mappings = Mappings(builtin=False)
@@ -46,7 +48,11 @@ def floor(b: Builder, x: Tensor) -> Tensor:
 
 @mappings.maps("NEG")
 def negative(b: Builder, x: Tensor) -> Tensor:
-    return elementwise(b, x, np.negative, Term.__neg__, Op.NEG)
+    if x.quantized:
+        raise Unsupported(
+            Kind.UNSUPPORTED_INPUT_TYPE, f"{x.name!r} is quantised, and TFLite negates its stored values"
+        )
+    return b.first(lambda: unary(b, Op.NEG, x), lambda: evaluate(b, Term.__neg__, x))
 
 
 @mappings.maps("SQUARE")

@@ -27,13 +27,13 @@ class Unary(NamedTuple):
 
 
 _UNARY = {
-    "ABS": Unary(FLOAT, ("int8", "int32"), (-1e9, 1e9)),
+    "ABS": Unary(FLOAT, ("int8", "int32", "int16"), (-1e9, 1e9)),
     "CEIL": Unary(FLOAT),
     "COS": Unary(FLOAT, bounds=(-8, 8)),
     "ELU": Unary(FLOAT, ("int8",)),
     "EXP": Unary(FLOAT, ("int8",), (-100, 8), 8),
     "FLOOR": Unary(FLOAT),
-    "GELU": Unary(FLOAT, QUANTIZED, (-100, 100)),
+    "GELU": Unary((*FLOAT, *REAL), (), (-100, 100)),
     "HARD_SWISH": Unary(REAL),
     "LEAKY_RELU": Unary(REAL, ("int16",)),
     "LOG": Unary(FLOAT, ("int8",), _POSITIVE, 4),
