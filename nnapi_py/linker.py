@@ -13,7 +13,7 @@ from .codes import feature_level_of
 if TYPE_CHECKING:
     from .library import Api
 
-_TABLE_GETTER = "ANeuralNetworks_getSLDriverImpl"
+TABLE_GETTER = "ANeuralNetworks_getSLDriverImpl"
 _NOT_IN_TABLE = "ANeuralNetworksCompilation_create", "ANeuralNetworksExecution_startCompute"
 #: At level 5 the table ends with 28 functions that only Android's own driver service calls.
 _LEVEL_5_ENTRIES = 99
@@ -85,7 +85,7 @@ def _fail(message: bytes | None) -> int:
 
 def find_functions(api: Api, linker: Linker, handle: int) -> dict[str, int]:
     """The address of each function of `api` in a library, as a symbol or in a support library's table."""
-    *addresses, getter = linker.find(handle, [*api.functions, _TABLE_GETTER])
+    *addresses, getter = linker.find(handle, [*api.functions, TABLE_GETTER])
     found, required = dict(zip(api.functions, addresses)), f"{api.prefix}Model_create"
     if getter and api.backend == "nnapi" and not found[required]:
         found = _read_table(api, linker, linker.get_pointer(getter))
@@ -94,16 +94,21 @@ def find_functions(api: Api, linker: Linker, handle: int) -> dict[str, int]:
     return {name: address for name, address in found.items() if address}
 
 
+def table_names(api: Api, levels: range) -> list[str]:
+    """The functions of some feature levels, in the order of a support library's table."""
+    return sorted(n for n, f in api.functions.items() if f.level in levels and n not in _NOT_IN_TABLE)
+
+
 def _read_table(api: Api, linker: Linker, table: int) -> dict[str, int]:
     """A support library's table is an int64 feature level, then each level's functions in order of name."""
     if not table:
-        raise OSError(f"{_TABLE_GETTER} returned a null pointer")
+        raise OSError(f"{TABLE_GETTER} returned a null pointer")
     (code,) = struct.unpack("<q", linker.read(table, 8))
     if feature_level_of(code) < 5:
         raise OSError(f"its table is for feature level {code}, and support libraries start at 31")
 
     def section(offset: int, levels: range) -> dict[str, int]:
-        names = sorted(n for n, f in api.functions.items() if f.level in levels and n not in _NOT_IN_TABLE)
+        names = table_names(api, levels)
         data = linker.read(table + offset, len(names) * linker.word)
         return dict(zip(names, struct.unpack(f"<{len(names)}{'Q' if linker.word == 8 else 'I'}", data)))
 
