@@ -120,6 +120,19 @@ static Word load_file(const char *path, uint8_t *data, size_t size, uint32_t che
     return filled == size && crc32(data, size) == checksum;
 }
 
+static Word count_descriptors(void) {
+    Word count = 0;
+    for (int fd = 0; fd < 4096; fd++) count += fcntl(fd, 1 /* F_GETFD */) >= 0;
+    return count;
+}
+
+/* The bytes that malloc has handed out, in mappings of their own and in its arenas. */
+typedef struct { size_t fields[10]; } Mallinfo;
+static Word measure_heap(Mallinfo (*mallinfo)(void)) {
+    Mallinfo info = mallinfo();
+    return info.fields[4] + info.fields[7];
+}
+
 static void stop(uint32_t outcome, uint32_t label, int64_t code) {
     if (reply.outcome == DONE) reply.outcome = outcome, reply.label = label, reply.code = code;
 }
@@ -179,7 +192,8 @@ static void carry_out(Command command) {
 
 static void work(void) {
     void *functions[] = {dlopen, dlsym, dlerror, dladdr, calloc, free, memcpy, memset, mmap, munmap, close,
-                         open, ioctl, syscall, ftruncate, setenv, mkdir, system, save_file, load_file};
+                         open, ioctl, syscall, ftruncate, setenv, mkdir, system, save_file, load_file,
+                         count_descriptors, measure_heap};
     for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) slots[FIRST_FUNCTION + i] = (Word)functions[i];
     prctl(1 /* PR_SET_PDEATHSIG */, 9);
     setrlimit(4 /* RLIMIT_CORE */, (unsigned long[]){0, 0});

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import weakref
 from collections.abc import Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..errors import InputError
@@ -110,11 +111,17 @@ class Remote:
 
     def process_status(self) -> tuple[str, int]:
         """The text of the agent's /proc/self/status, and how many descriptors it has open."""
-        process = f"/proc/{self.agent.pid}"
-        count, _, status = self.storage.output_of(f"ls {process}/fd | wc -l; cat {process}/status").partition(
-            "\n"
-        )
-        return status, int(count)
+        return self.linker.read_file("/proc/self/status"), self.linker.get_pointer("count_descriptors")
+
+    def heap_in_use(self) -> int | None:
+        """The bytes that malloc has handed out in the agent, or None if its C library can't tell."""
+        return self.linker.get_pointer("measure_heap", self._mallinfo) if self._mallinfo else None
+
+    @cached_property
+    def _mallinfo(self) -> int:
+        is_android = self.machine.system == "android"
+        libc = self.linker.open("libc.so" if is_android else "libc.so.6")
+        return self.linker.find(libc, ["mallinfo" if is_android else "mallinfo2"])[0]
 
     def refusal(self, call: str, thing: str) -> InputError:
         """The error for a `call` that would hand `thing` from one machine to the other."""

@@ -10,6 +10,7 @@ from .agent import Agent
 from .wire import RESULT, TEMPORARY, Operand, Value
 
 _RTLD_LAZY = 1
+_FILE_ROOM = 4096
 
 
 class RemoteLinker:
@@ -51,10 +52,10 @@ class RemoteLinker:
             agent.send()
         return os.fsdecode(bytes(name))
 
-    def get_pointer(self, function: int) -> int:
+    def get_pointer(self, function: int | str, *words: int) -> int:
         agent = self._agent
         with agent.turn():
-            agent.request.call(function)
+            agent.request.call(function, *words)
             pointer = self._read(agent.address_of(RESULT), self.word)
             agent.send()
         return int.from_bytes(pointer, "little")
@@ -73,6 +74,16 @@ class RemoteLinker:
             data = self._read(address, size)
             self._agent.send()
         return bytes(data)
+
+    def read_file(self, path: str) -> str:
+        """The start of a text file."""
+        agent = self._agent
+        with agent.turn():
+            room = agent.place(b"", _FILE_ROOM)
+            agent.request.call("load_file", self._text(path), room, _FILE_ROOM, 0)
+            text = self._read_text(room)
+            agent.send()
+        return text.decode(errors="replace")
 
     def set_environment(self, name: str, value: str) -> None:
         """Set a variable for the libraries that are opened later. It goes with the next trip."""

@@ -36,9 +36,9 @@ Receiver: TypeAlias = Callable[[int, memoryview], object]
 
 #: The slot with the whole result of the latest call, and one for a result that is used at once.
 RESULT, TEMPORARY = 1, 2
-#: The functions that the next slots hold, in the order of agent.c. All but the last two are the C library's.
+#: The functions that the next slots hold, in the order of agent.c. Up to `system` they are the C library's.
 _FUNCTIONS = """dlopen dlsym dlerror dladdr calloc free memcpy memset mmap munmap close open ioctl
-    syscall ftruncate setenv mkdir system save_file load_file""".split()  # noqa: SIM905
+    syscall ftruncate setenv mkdir system save_file load_file count_descriptors measure_heap""".split()  # noqa: SIM905
 FUNCTIONS = {name: Value(slot) for slot, name in enumerate(_FUNCTIONS, 3)}
 FIRST_FREE_SLOT, SLOT_COUNT = 3 + len(FUNCTIONS), 1 << 20
 

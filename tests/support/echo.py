@@ -44,6 +44,8 @@ def check_echo_driver(library, remote):
         f"start {2**41 + 7}",
         "",
     ]
+    assert runtime.remote.heap_in_use() > 4000
+    assert 4 < runtime.remote.process_status()[1] < 20
     if runtime.library.path.endswith("libecho.so"):
         neuron = neuron_py.load(library, remote=runtime.remote)
         assert neuron.calls.get("size_t", "Compilation_getInputPaddedSize", neuron.ffi.NULL, 3) == 2**31 + 3
