@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..graph.model import ABSENT, Node, Subgraph, Tensor
-from ..graph.options import default_options
+from ..graph.options import BUILTIN_CODES, default_options
 from .node_options import decode_options
 from .refusal import Unsupported
 
@@ -296,7 +296,9 @@ class Operator(Pattern):
         return ways
 
     def _match_options(self, node: Node, found: Found) -> Found | None:
-        defaults = default_options(node.op) if node.custom_options is None else {}
+        if node.custom_options is not None and node.op in BUILTIN_CODES:
+            return None  # a custom op with a builtin's name
+        defaults = default_options(node.op)
         try:
             given = {**defaults, **node.options} if node.custom_options is None else decode_options(node)
         except Unsupported:

@@ -66,6 +66,10 @@ def checked_options(b: Builder, codes: Tensor, scores: Tensor, anchors: Tensor, 
     least = min(classes, options.max_detections, options.detections_per_class, *scales)
     if not (least > 0 and 0 < options.nms_iou_threshold <= 1 and abs(options.nms_score_threshold) < 1e30):
         raise Unsupported(Kind.UNSUPPORTED_OPERAND_VALUE, f"an option is out of range in {options}")
+    if b.mapper.target.relaxed:
+        raise Unsupported(
+            Kind.UNSUPPORTED_OPERATOR_VARIANT, "in float16, other boxes would be chosen", "allow_fp16=False"
+        )
     return options
 
 
@@ -76,10 +80,6 @@ def detect(
     """Up to 32 detections, of one class each. Unused rows are zero; TFLite may leave them unwritten."""
     options = checked_options(b, codes, scores, anchors, custom_options)
     require_small(options.max_detections, "rounds of suppression", _MAX_ROUNDS)
-    if b.mapper.target.relaxed:
-        raise Unsupported(
-            Kind.UNSUPPORTED_OPERATOR_VARIANT, "in float16, other boxes would be chosen", "allow_fp16=False"
-        )
     boxes, threshold = _decoded(b, codes, anchors, options), options.nms_score_threshold
     scores = moves.part(b, b.reshape(scores, scores.shape[1:]), 1, -options.num_classes, None)
     if scores.dtype == "float32":  # strike out NaN

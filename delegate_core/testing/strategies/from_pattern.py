@@ -28,6 +28,8 @@ from .builtin import elementwise_recipe
 from .draft import REAL, RECIPES, Bounds, Draft, Drafts
 
 _LARGEST = 4000
+#: Above this rank, some of TFLite's kernels abort the process on inputs that broadcast.
+_MAX_RANK = 4
 
 
 def matching(*pattern: Pattern | Rewrite | str) -> st.SearchStrategy[Case]:
@@ -155,7 +157,9 @@ class _PatternDraft(Draft):
             hypothesis.reject()
         hypothesis.assume(shapes is not None)
         shapes = shapes if isinstance(shapes, list) else [shapes]
-        hypothesis.assume(all(0 < math.prod(shape) <= _LARGEST for shape in shapes))
+        hypothesis.assume(
+            all(0 < math.prod(shape) <= _LARGEST and len(shape) <= _MAX_RANK for shape in shapes)
+        )
         outputs = [self.like(drawn[min(i, len(drawn) - 1)], shape) for i, shape in enumerate(shapes)]
         self._nodes.append((node, inputs, outputs, ()))
         return outputs

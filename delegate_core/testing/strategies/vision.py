@@ -13,7 +13,7 @@ from flatbuffers import flexbuffers
 from nnapi_py.spec import Array
 
 from ...graph.model import Tensor
-from .draft import Draft, recipe
+from .draft import OLD_RUNTIME, Draft, recipe
 from .weights import CLAMPS, floats
 
 #: TfLitePadding, and the bounds of each TfLiteFusedActivation.
@@ -41,7 +41,10 @@ def conv_3d(d: Draft, op: str) -> None:
 
 @recipe("TFLite_Detection_PostProcess")
 def detection(d: Draft, op: str) -> None:
-    """Scores take few values, so many are equal, and the boxes overlap. Some have no area."""
+    """Scores take few values, so many are equal, and the boxes overlap. Some have no area.
+
+    In regular suppression, tflite-runtime 2.14 orders equal scores of two classes otherwise than LiteRT does.
+    """
     count, classes, most = d.integer(1, 14), d.integer(1, 4), d.integer(1, 6)
     options = {
         "num_classes": classes,
@@ -49,7 +52,7 @@ def detection(d: Draft, op: str) -> None:
         "max_classes_per_detection": 2 if d.chance(4) else 1,
         "nms_score_threshold": d.pick(0.0, 0.25, 0.75, 1.0),
         "nms_iou_threshold": d.pick(0.4375, 0.125, 0.75, 1.0),
-        "use_regular_nms": d.chance(40),
+        "use_regular_nms": d.chance(40) and not (OLD_RUNTIME and classes > 1),
         "detections_per_class": d.pick(100, 1, 2),
         **dict(
             zip(

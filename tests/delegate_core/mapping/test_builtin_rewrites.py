@@ -9,6 +9,7 @@ from delegate_core.agreement import cpu_outputs
 from delegate_core.graph import GraphBuilder
 from delegate_core.mapping.ops import fusions, norms
 from delegate_core.testing import check_mapping
+from delegate_core.testing.strategies.draft import OLD_RUNTIME
 from nnapi_py.codes import Op
 from support.engine import both_backends, check, in_interpreter, in_session
 from support.shared import shared
@@ -52,6 +53,8 @@ def keras_layer_norm(g, x, axes=(2,), gamma=GAMMA):
 
 
 def keras_group_norm(g, x):
+    if OLD_RUNTIME:
+        pytest.skip("this runtime aborts on a MUL that broadcasts at rank 5")
     return keras_layer_norm(g, g.view(x, 2, 2, 3, 4, 4), (1, 2, 4), GAMMA.reshape(4, 4))
 
 
@@ -106,6 +109,7 @@ FORMS = [
     (smooth_l2_norm, "rms_norm", "RSQRT", "RMS_NORMALIZATION"),
     (tensorflow_l2_norm, "l2_norm", "L2_NORMALIZATION", "L2_NORMALIZATION"),
 ]
+needs_composites = pytest.mark.skipif(OLD_RUNTIME, reason="this runtime has no composites")
 each_form = pytest.mark.parametrize("form", [row[0] for row in FORMS])
 
 
@@ -147,8 +151,10 @@ def test_a_norm_is_mapped_as_a_whole(kind, form, rewrite, on_nnapi, on_neuron):
 
 @both_backends
 @each_form
-@pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, 1e15, 0])
+@pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, 1e22, 0])
 def test_a_norm_keeps_what_extreme_values_give(kind, form, value):
+    if OLD_RUNTIME and form is tensorflow_l2_norm and np.isnan(value):
+        pytest.skip("this runtime's MAXIMUM drops NaN")
     x = normal()
     x[0, 1, 2], x[1] = value, x[1] if value else 0
     assert_as_on_the_cpu(model_of(form), kind(driver="stub"), x, 1e-5)
@@ -166,6 +172,7 @@ def test_a_norm_stays_within_float16(form, scale):
 
 
 @both_backends
+@needs_composites
 def test_the_composite_of_an_llm_stays_within_float16(kind):
     model = shared("faults", "rms_fp16.tflite").read_bytes()
     with np.load(shared("faults", "rms_fp16_x10.npz")) as archive:
@@ -177,6 +184,7 @@ def test_the_composite_of_an_llm_stays_within_float16(kind):
 
 
 @both_backends
+@needs_composites
 def test_a_norm_is_found_inside_a_composite(kind):
     body, g = Formula(), GraphBuilder()
     decomposition = body.subgraph(torch_rms_norm(body, body.input(SHAPE)))

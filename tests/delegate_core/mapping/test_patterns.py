@@ -98,6 +98,7 @@ def test_a_custom_op_has_no_defaults():
     y = g.op("Scale", g.input((2,)), custom_options=bytes(flexbuffers.Dumps({"factor": 3})))
     assert not matches(g, [y], op("Scale", X))
     assert matches(g, [y], op("Scale", X, factor=capture("factor")))[0].details == {"factor": 3}
+    assert not matches(g, [g.op("ABS", y, custom_options=b"")], op("ABS", X))
 
 
 def test_a_number_matches_a_constant_of_one_element():

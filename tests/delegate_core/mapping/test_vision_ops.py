@@ -12,6 +12,7 @@ from delegate_core.graph import GraphBuilder, read
 from delegate_core.runtimes import installed_runtimes, make_interpreter
 from delegate_core.testing import Case, check_agreement, check_mapping
 from delegate_core.testing.strategies import vision
+from delegate_core.testing.strategies.draft import OLD_RUNTIME
 from support.engine import both_backends, in_interpreter
 from support.shared import shared
 
@@ -33,6 +34,8 @@ def detector(custom_options=None, **changes):
 @both_backends
 @pytest.mark.parametrize("regular", [False, True])
 def test_equal_scores_keep_their_order_and_unused_rows_are_zero(kind, regular):
+    if regular and OLD_RUNTIME:
+        pytest.skip("this runtime orders equal scores of two classes otherwise than LiteRT")
     g, outputs = detector(use_regular_nms=regular)
     scores = np.float32([[[0.5, 0], [0.5, 0], [0.25, 0], [np.nan, 0.2], [0, 0.5]]])
     inputs, delegate = (np.zeros((1, 5, 4), np.float32), scores), kind(driver="stub")
