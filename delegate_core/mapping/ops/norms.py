@@ -201,7 +201,9 @@ def _in_float16(target: Target) -> bool:
     when=_in_float16,
 )
 def root_of_squares(b: Builder, x: Tensor, axes: Tensor, centre: Tensor | None, **named: Tensor) -> Tensor:
-    """With `allow_fp16`, the root of any other mean or sum of squares is scaled so that it can't overflow."""
+    """With `allow_fp16`, the root of any other mean or sum of squares is scaled so that it can't overflow.
+    A root mean square below 2^-14 is raised to that.
+    """
     difference = x if centre is None else binary(b, Op.SUB, x, centre, Activation.NONE)
     return standardize.root_in_float16(b, difference, _spread(x, axes, **named), b.node.op == "RSQRT")
 

@@ -8,7 +8,7 @@ from delegate_core import Mappings, NeuronDelegate, NnapiDelegate
 from delegate_core.agreement import cpu_outputs
 from delegate_core.graph import GraphBuilder
 from delegate_core.mapping.ops import fusions, norms
-from delegate_core.testing import check_mapping
+from delegate_core.testing import check_mapping, matching
 from delegate_core.testing.strategies.draft import OLD_RUNTIME
 from nnapi_py.codes import Op
 from support.engine import both_backends, check, in_interpreter, in_session
@@ -243,3 +243,13 @@ def test_an_op_that_the_converter_left_in_float_stays_in_int8(op):
 @pytest.mark.parametrize("backend", ["nnapi", "neuron"])
 def test_generated_matches_agree(function, backend):
     assert check_mapping(function, examples=20, backend=backend).accepted == 20
+
+
+def test_scaled_roots_agree_where_the_result_is_finite():
+    def is_guarded(case):
+        ops = {node.op for node in case.graph.subgraphs[0].nodes}
+        return "RSQRT" not in ops or bool(ops & {"ADD", "MAXIMUM"})
+
+    (rewrite,) = (each for each in Mappings().rewrites if each.function is norms.root_of_squares)
+    strategy = matching(rewrite).filter(is_guarded)
+    assert check_mapping(rewrite.function, strategy=strategy, examples=25, allow_fp16=True).accepted == 25
