@@ -57,7 +57,7 @@ What it does is in the function "reproduce", at the end."""
 
 def c_program(case: Case | None, found: str, info: DriverInfo, tolerances: Tolerances, timeout: float) -> str:
     """The program's text. `found` describes the fault. With no case, it only loads the driver."""
-    program = _Program(importlib.import_module(f"{info.backend}_py.c_source").Printer(), tolerances)
+    program = _Source(importlib.import_module(f"{info.backend}_py.c_source").Printer(), tolerances)
     body = program.body(case, info) if case else []
     settings = {
         "DEVICE_NAME": string_literal(info.device) if info.device else "NULL",
@@ -93,7 +93,7 @@ def _function(name: str, lines: Iterable[str]) -> str:
     return f"static int {name}(nn_library *nn) {{\n{body}}}\n"
 
 
-class _Program:
+class _Source:
     """Turns steps into statements, and gathers the definitions that those need."""
 
     def __init__(self, printer: Printer, tolerances: Tolerances) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -91,7 +92,7 @@ def margin(case: Case, position: int, expected: Array, tolerances: Tolerances, d
         peak = float(np.abs(expected[np.isfinite(expected)]).max(initial=1))
         allowed = allowed._replace(atol=allowed.atol * peak)
     if drifts and len(case.spec.operations) > 1 and case.expected is None:
-        allowed = allowed._replace(atol=allowed.atol + _drift(case, position, expected, tolerances))
+        allowed = allowed._replace(atol=allowed.atol + _drifts(case, tolerances)[position])
     return allowed
 
 
@@ -151,13 +152,16 @@ def _lean(actual: Array, expected: Array, zero_point: int) -> str | None:
     return None
 
 
-def _drift(case: Case, position: int, expected: Array, tolerances: Tolerances) -> float:
-    """How far an output of a graph can move when each result that it depends on is off by its tolerance."""
+@lru_cache(maxsize=2)
+def _drifts(case: Case, tolerances: Tolerances) -> list[float]:
+    """How far each output of a graph can move when each result that it depends on is off by its tolerance."""
     spec, fp16, rng = case.spec, allows_fp16(case.spec), np.random.default_rng(0)
-    inner = {index for found in spec.operations for index in found.inputs} - {spec.outputs[position]}
+    inner = {index for found in spec.operations for index in found.inputs}
+    #: Each result as it was computed, before its own nudge.
+    computed: dict[int, Array] = {}
 
     def nudged(index: int, values: Array) -> Array:
-        allowed = tolerances.of(spec.operands[index], values, fp16)
+        allowed, computed[index] = tolerances.of(spec.operands[index], values, fp16), values
         if index not in inner or not any(allowed):
             return values
         moved = values + rng.choice([-1, 1], values.shape) * (allowed.atol + allowed.rtol * np.abs(values))
@@ -168,7 +172,11 @@ def _drift(case: Case, position: int, expected: Array, tolerances: Tolerances) -
     def nudge(at: int | None, call: Call, outputs: list[Array]) -> list[Array]:
         return outputs if at is None else list(map(nudged, spec.operations[at].outputs, outputs))
 
-    executor = Executor(spec, tamper=nudge)
-    trials = (_in_order(spec, executor.run(case.inputs))[position] for _ in range(_DRIFT_TRIALS))
-    moves = (np.abs(trial.astype(np.float64) - expected) for trial in trials)
-    return max(float(np.nan_to_num(move, nan=np.inf).max(initial=0)) for move in moves)
+    executor, expected = Executor(spec, tamper=nudge), _in_order(spec, Executor(spec).run(case.inputs))
+    drifts = np.zeros(len(expected))
+    for _ in range(_DRIFT_TRIALS):
+        executor.run(case.inputs)
+        pairs = zip(_in_order(spec, [computed[index] for index in spec.outputs]), expected)
+        moves = [np.nan_to_num(np.abs(new.astype(np.float64) - old), nan=np.inf) for new, old in pairs]
+        drifts = np.maximum(drifts, [move.max(initial=0) for move in moves])
+    return drifts.tolist()
