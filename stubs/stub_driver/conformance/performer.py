@@ -244,7 +244,8 @@ class Performer:
             self.perform(step.steps)
 
     def _watch(self, step: Watch) -> None:
-        if step.steps and (problem := usage.leak(partial(self.perform, step.steps), self._runtime.remote)):
+        do_round = partial(self._runtime.library.batch, partial(self.perform, step.steps))
+        if step.steps and (problem := usage.leak(do_round, self._runtime.remote)):
             raise Broken("frees", problem)
 
     def _together(self, step: Together) -> None:

@@ -51,7 +51,9 @@ def _measure(remote: Any, thorough: bool) -> list[int]:
             status, descriptors = Path("/proc/self/status").read_text(), len(os.listdir("/proc/self/fd"))
     numbers = {name: int(number) for name, number in re.findall(r"(\w+):\s+(\d+)", status)}
     heap = numbers.get("RssAnon", 0) * 1024
-    if not remote and (mallinfo := _mallinfo()):
+    if remote:
+        heap = remote.heap_in_use() or heap
+    elif mallinfo := _mallinfo():
         fields = mallinfo().fields
         heap = fields[4] + fields[7]  # in mappings of their own, and in the arenas
     return [descriptors, numbers.get("Threads", 0), heap, numbers.get("VmSize", 0) * 1024]
