@@ -318,16 +318,6 @@ class Builder:
             x = self.op(Op.EXPAND_DIMS, x, axis)
         return x
 
-    def copy(self, tensor: Tensor) -> Tensor:
-        """The same elements as the result of an operation, for where a constant or an input won't do."""
-        shape = self.operand(tensor).shape
-        result = self.first(
-            lambda: self.op(Op.RESHAPE, tensor, shape),
-            lambda: self.op(Op.CAST, tensor, like=tensor),
-            lambda: self.op(Op.LOGICAL_OR, tensor, tensor),
-        )
-        return self.reshape(result, tensor.shape)
-
     def first(self, *ways: Callable[[], T]) -> T:
         """The result of the first way that is supported. If none is, the first one's refusal is raised."""
         refusals = []
