@@ -6,6 +6,7 @@ import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +38,10 @@ def _built(bench: Bench, name: str) -> Path:
     return folder
 
 
-def _delegate(bench: Bench, folder: Path) -> Any:
+def _loader(bench: Bench, folder: Path) -> Callable[[], Any]:
+    """What loads an export's delegate. If that claims nothing, the interpreter raises."""
     options = {"driver": str(bench.null_driver), "require_delegation": "true"}
-    return interpreter_module().load_delegate(str(folder / "delegate.so"), options)
+    return partial(interpreter_module().load_delegate, str(folder / "delegate.so"), options)
 
 
 def _ready_time(path: Path, delegates: Callable[[], list[Any]]) -> float:
@@ -56,19 +58,18 @@ def _ready_time(path: Path, delegates: Callable[[], list[Any]]) -> float:
 
 def _ready_rows(bench: Bench, name: str, most: float) -> Iterator[Row]:
     path, folder = bench.model(name), _built(bench, name)
-    load, library = interpreter_module().load_delegate, str(folder / "delegate.so")
-    options = {"driver": str(bench.null_driver), "require_delegation": "true"}
+    load, library = _loader(bench, folder), folder / "delegate.so"
     plain, ours = [], []
     for _ in range(200):
         plain += [_ready_time(path, list) for _ in range(5)]
-        ours += [_ready_time(path, lambda: [load(library, options)]) for _ in range(5)]
+        ours += [_ready_time(path, lambda: [load()]) for _ in range(5)]
     yield cost_row(f"Interpreter ready with delegate.so, {name}", min(ours), "no delegate", min(plain), most)
     first = min(float(python("-c", _FIRST_READY, path, library, bench.null_driver)) for _ in range(10))
     yield Row(f"The first in a process, {name}", duration(first))
 
 
 def _invocation_row(bench: Bench, name: str) -> Row:
-    interpreter = ready(bench.model(name), _delegate(bench, _built(bench, name)))
+    interpreter = ready(bench.model(name), _loader(bench, _built(bench, name))())
     inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
     for details in inputs:  # untouched pages would all read as one page of zeros
         interpreter.tensor(details["index"])()[...] = 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import mmap
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -25,6 +24,7 @@ from .fingerprints import node_print, tensor_print
 from .hashing import KEYS, Hash
 from .options import options_literal
 
+_PAGE = 4096
 _WEIGHTS = r"""
 /* The weights lie in the library's own file, from which a driver can map them. */
 __asm__(".pushsection .rodata\n.balign 64\n"
@@ -61,7 +61,7 @@ class Tables:
         arena_size = self._buffers.arena_size
         fields = [
             f".options = {options_literal(options, plan)}",
-            f".arena_size = {arena_size + mmap.PAGESIZE - arena_size % mmap.PAGESIZE}u",
+            f".arena_size = {arena_size + _PAGE - arena_size % _PAGE}u",
             f".weights_size = {len(printer.weights)}u",
             f".weights_hash = {Hash().data(np.frombuffer(printer.weights, np.uint8)).value:#x}u",
             f".buffer_count = {rows_literal('plan_buffer', self._buffers.rows)}",

@@ -23,12 +23,17 @@ static model_buffer *describe(model *self, model_buffer *next, const plan_endpoi
     return next;
 }
 
+static void destroy(model *self) {
+    if (self) runtime_close(&self->run);
+    free(self);
+}
+
 model *model_create(const model_options *options, char *error, size_t error_size) {
     const plan_signature *end = plan.signatures + plan.signature_count;
     model *self = calloc(1, sizeof *self + buffers_before(end) * sizeof(model_buffer));
     if (!self || runtime_open(&self->run, options ? options->driver : NULL, options ? options->cache_dir : NULL)) {
         if (error) snprintf(error, error_size, "%s", self ? self->run.nn.error : "out of memory");
-        model_free(self);
+        destroy(self);
         return NULL;
     }
     model_buffer *next = self->buffers;
@@ -87,7 +92,4 @@ const char *model_error(const model *self) { return self->run.nn.error; }
 
 void model_reset(model *self) { runtime_reset(&self->run); }
 
-void model_free(model *self) {
-    if (self) runtime_close(&self->run);
-    free(self);
-}
+void model_free(model *self) { destroy(self); }
