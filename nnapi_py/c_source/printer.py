@@ -12,6 +12,7 @@ import numpy as np
 
 from .. import declarations
 from ..codes import MAX_COPIED_VALUE_SIZE, OperandCode
+from ..linker import TABLE_GETTER, table_names
 from ..operands import encode
 from ..runtime import API
 from ..spec import OMITTED, Array, Extension, ModelSpec, Operand, Operation
@@ -75,6 +76,7 @@ class Printer:
             **declarations.functions("", self.api.prototypes),
         }
         listed = [f"F({found.returns}, {name}, ({_parameters(found)}))" for name, found in functions.items()]
+        in_table = [f"F({name.removeprefix(API.prefix)})" for name in table_names(API, range(1, 6))]
         lines = [
             "#ifndef NN_FUNCTIONS",
             f"#define NN_PREFIX {string_literal(self.api.prefix)}",
@@ -82,6 +84,8 @@ class Printer:
             f"#define NN_RESULTS {', '.join(string_literal(result.name) for result in self.api.results)}",
             *(f"#define {name} {int(code)}" for code, name in _TYPE_NAMES.items()),  # type: ignore[call-overload]
             " \\\n    ".join(["#define NN_FUNCTIONS(F)", *listed]),
+            f"#define NN_TABLE_GETTER {string_literal(TABLE_GETTER) if self.api is API else 'NULL'}",
+            " \\\n    ".join(["#define NN_TABLE(F)", *textwrap.wrap(" ".join(in_table), 100)]),
             "#endif",
             files(__package__).joinpath("runtime.h").read_text(),
         ]

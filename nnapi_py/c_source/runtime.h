@@ -1,5 +1,5 @@
 /* Opens an NNAPI or Neuron library, and builds and runs models that are written as tables.
- * The printer puts NN_PREFIX, NN_LIBRARIES, NN_RESULTS, NN_FUNCTIONS and the operand types before this text.
+ * The printer puts NN_PREFIX, NN_LIBRARIES, NN_RESULTS, NN_FUNCTIONS, NN_TABLE and the operand types before this text.
  * A function that returns int gives 0, or else leaves the cause in the library's `error`. */
 #ifndef NN_RUNTIME_H
 #define NN_RUNTIME_H
@@ -91,6 +91,17 @@ static inline int nn_choose_device(nn_library *nn, const char *wanted) {
     return NN_FAIL(nn, "there is no device named %.200s", wanted);
 }
 
+/* A support library has one symbol, which gives a table: an int64 feature level, and then the functions. */
+static inline void nn_read_table(nn_library *nn, void *handle, const char *getter) {
+    void *symbol = getter ? dlsym(handle, getter) : NULL;
+    const char *(*get_table)(void), *entry;
+    memcpy(&get_table, &symbol, sizeof symbol);
+    if (!symbol || !(entry = get_table())) return;
+    entry += sizeof(int64_t);
+#define NN_TAKE(name) memcpy(&nn->name, entry, sizeof symbol), entry += sizeof symbol;
+    NN_TABLE(NN_TAKE)
+}
+
 /* `path` is NULL for the system's library, and `device` is NULL to let the runtime choose. */
 static inline int nn_open(nn_library *nn, const char *path, const char *device) {
     static const char *const names[] = {NN_LIBRARIES};
@@ -102,6 +113,7 @@ static inline int nn_open(nn_library *nn, const char *path, const char *device) 
     symbol = dlsym(handle, NN_PREFIX #name); \
     memcpy(&nn->name, &symbol, sizeof symbol);
     NN_FUNCTIONS(NN_BIND)
+    if (!nn->Model_create) nn_read_table(nn, handle, NN_TABLE_GETTER);
     if (!nn->Model_create) return NN_FAIL(nn, "the library has no " NN_PREFIX "Model_create");
     return device ? nn_choose_device(nn, device) : 0;
 }

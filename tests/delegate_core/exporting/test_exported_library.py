@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,9 +14,10 @@ from delegate_core.exporting.running import Library
 from delegate_core.graph import GraphBuilder
 from nnapi_py.remote.toolchain import PLATFORMS
 from support.bindings import NULL_DRIVER, build_library
-from support.c_programs import run_c
+from support.c_programs import STRICT, run_c
 from support.engine import accumulator, dense
 from support.exports import built, make, stub_path
+from support.libraries import build_support_library
 
 X = np.float32([[1, -2, 3, 0.5]])
 
@@ -37,6 +39,11 @@ def test_buffers_by_name_and_reset(totals):
         np.testing.assert_array_equal(library.run("add", [X]), [10 + X])
         with pytest.raises(RuntimeError, match='there is no signature "triple"'):
             library.run("triple", [])
+
+
+def test_a_support_library_can_be_the_driver(totals, tmp_path):
+    with Library(totals.folder, str(build_support_library(tmp_path, stub_path(totals)))) as library:
+        np.testing.assert_array_equal(library.run(None, [X]), [10 + X])
 
 
 def test_a_device_without_the_level_is_an_error(totals):
@@ -104,13 +111,40 @@ def test_cmake_builds_it_inside_another_project(tmp_path, null_driver):
         "model *net = model_create(&options, 0, 0); return !net || model_invoke(net, 0); }\n"
     )
     (tmp_path / "CMakeLists.txt").write_text(
-        'cmake_minimum_required(VERSION 3.13)\nproject(app)\nadd_subdirectory("my model")\n'
-        "add_executable(app app.cc)\ntarget_link_libraries(app model)\n"
+        "cmake_minimum_required(VERSION 3.13)\nproject(app)\n"
+        'set(EXPORT_PREFIX my_)\nadd_subdirectory("my model")\n'
+        "add_executable(app app.cc)\ntarget_link_libraries(app my_model)\n"
     )
     for arguments in (["-S", ".", "-B", "build"], ["--build", "build"]):
         subprocess.run(["cmake", *arguments], cwd=tmp_path, check=True, capture_output=True)
-    assert (tmp_path / "build" / "my model" / "libdelegate.so").exists()
+    assert (tmp_path / "build" / "my model" / "libmy_delegate.so").exists()
     assert run_c(tmp_path / "build" / "app", null_driver).returncode == 0
+
+
+USES_ANDROID_MEMORY = """
+#include "memory.c"
+extern int shared_memories, references, locks, imported_usage;
+int main(int count, char **words) {
+    static runtime shared, hardware;
+    const char *driver = words[count - 1];
+    if (nn_open(&shared.nn, driver, NULL) || nn_open(&hardware.nn, driver, NULL)) return 1;
+    if (arena_shared(&shared) || arena_on_device(&hardware, false)) return 1;
+    shared.arena.bytes[plan.arena_size - 1] = hardware.arena.bytes[plan.arena_size - 1] = 1;
+    printf("%d %d %d %#x, ", shared_memories, references, locks, imported_usage);
+    arena_free(&shared);
+    arena_free(&hardware);
+    printf("%d %d", references, locks);
+}
+"""
+
+
+def test_memory_comes_from_libandroid(totals, tmp_path):
+    stand_in = Path(__file__).parents[2] / "nnapi_py" / "android_stand_in.c"
+    android = build_library(tmp_path / "libandroid.so", stand_in, f"-I{NULL_DRIVER.parent}")
+    (tmp_path / "use.c").write_text(USES_ANDROID_MEMORY)
+    inputs = "use.c", totals.folder / "plan.o", totals.folder / "hash.o", android, "-ldl"
+    subprocess.run(["cc", *STRICT, "-D__ANDROID__", f"-I{totals.folder}", *inputs], cwd=tmp_path, check=True)
+    assert run_c(tmp_path / "a.out", android, LD_LIBRARY_PATH=str(tmp_path)).stdout == "1 1 1 0x22, 0 0"
 
 
 def header_of(path):
