@@ -82,6 +82,7 @@ class Printer:
             f"#define NN_PREFIX {string_literal(self.api.prefix)}",
             f"#define NN_LIBRARIES {', '.join(map(string_literal, self.api.library_names))}",
             f"#define NN_RESULTS {', '.join(string_literal(result.name) for result in self.api.results)}",
+            *(["#define NN_HAS_ZERO_POINTS"] if "Model_setOperandPerChannelQuantParams" in functions else []),
             *(f"#define {name} {int(code)}" for code, name in _TYPE_NAMES.items()),  # type: ignore[call-overload]
             " \\\n    ".join(["#define NN_FUNCTIONS(F)", *listed]),
             f"#define NN_TABLE_GETTER {string_literal(TABLE_GETTER) if self.api is API else 'NULL'}",
@@ -192,7 +193,13 @@ class Printer:
             fields.append(f".scale = {float_literal(operand.scale)}, .zero_point = {int(operand.zero_point)}")
         if operand.channels:
             scales = np.asarray(operand.channels.scales, np.float32)
-            fields.append(f".channels = {{{operand.channels.axis}, {scales.size}, {array_literal(scales)}}}")
+            channels = (
+                f".axis = {operand.channels.axis}, .count = {scales.size}, .scales = {array_literal(scales)}"
+            )
+            if operand.channels.zero_points is not None:
+                zeros = np.asarray(operand.channels.zero_points, np.int32)
+                channels += f", .zero_count = {zeros.size}, .zero_points = {array_literal(zeros)}"
+            fields.append(f".channels = {{{channels}}}")
         if isinstance(operand.value, ModelSpec):
             fields.append(f".source = NN_REFERENCE, .value = &{referenced[id(operand.value)]}")
         elif operand.value is OMITTED:

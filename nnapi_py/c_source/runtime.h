@@ -15,7 +15,8 @@
 #endif
 
 typedef struct { uint32_t count; const uint32_t *items; } nn_list;
-typedef struct { uint32_t axis, count; const float *scales; } nn_channels;
+/* Only Neuron has zero points for each channel. NNAPI's struct is the first three fields. */
+typedef struct { uint32_t axis, count; const float *scales; uint32_t zero_count; const int32_t *zero_points; } nn_channels;
 typedef struct { int32_t code; uint32_t rank; const uint32_t *sizes; float scale; int32_t zero_point; } nn_type;
 
 /* Where a constant's value is: at `value` (NULL if omitted), at `offset` in the weights, or in another model. */
@@ -136,7 +137,11 @@ static inline int nn_add_operand(nn_library *nn, nn_built *built, int32_t index,
     nn_type type = {operand->code, operand->shape.count, operand->shape.items, operand->scale, operand->zero_point};
     if (operand->extension) NN_TRY(nn, Model_getExtensionOperandType, model, operand->extension, operand->code, &type.code);
     NN_TRY(nn, Model_addOperand, model, &type);
-    if (operand->channels.scales) NN_TRY(nn, Model_setOperandSymmPerChannelQuantParams, model, index, &operand->channels);
+#ifdef NN_HAS_ZERO_POINTS
+    if (operand->channels.zero_points) NN_TRY(nn, Model_setOperandPerChannelQuantParams, model, index, &operand->channels);
+#endif
+    if (operand->channels.scales && !operand->channels.zero_points)
+        NN_TRY(nn, Model_setOperandSymmPerChannelQuantParams, model, index, &operand->channels);
     if (operand->source == NN_INLINE) return NN_CALL(nn, Model_setOperandValue, model, index, operand->value, operand->length);
     if (operand->source == NN_WEIGHTS) {
         if (!weights) return NN_FAIL(nn, "the model needs its weights");

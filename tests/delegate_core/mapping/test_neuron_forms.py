@@ -13,6 +13,7 @@ from delegate_core.testing.strategies.draft import OLD_RUNTIME, RECIPES
 from neuron_py import NeuronOperandCode, table
 from nnapi_py import spec_io
 from nnapi_py.codes import OperandCode
+from support.exports import assert_same_bytes
 
 RNG = np.random.default_rng(0)
 
@@ -172,3 +173,10 @@ def test_int16_is_computed_without_floats(op):
         with stub_driver.use_profile(stub_driver.Profile(devices=[stub_driver.Device(tensor_types=types)])):
             summary = check_mapping(op, strategy=cases(in_int16), backend="neuron", examples=12)
         assert summary.accepted > summary.refused, summary
+
+
+@pytest.mark.parametrize("per_channel", [True, False])
+def test_an_export_keeps_neurons_own_types(tmp_path, per_channel):
+    assert assert_same_bytes(
+        write(weight_only("int4", per_channel)), tmp_path, NeuronDelegate(driver="stub")
+    ).whole
