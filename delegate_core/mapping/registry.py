@@ -217,5 +217,10 @@ class Mappings:
             self._mappings.pop((op, "nnapi"), None)
             self._mappings.pop((op, "neuron"), None)
         self._mappings[op, backend] = mapping
-        if self._builtin_rewrites:  # one of them would take nodes away from the new mapping
-            self.rewrites = [r for r in self.rewrites if op not in r.ops or r not in self._builtin_rewrites]
+        if self._builtin_rewrites:
+            self.rewrites = [rewrite for rewrite in self.rewrites if not self._gives_way(rewrite, op)]
+
+    def _gives_way(self, rewrite: Rewrite, op: str) -> bool:
+        """Whether a built-in rewrite would hide nodes from a new mapping, and its ops can do without it."""
+        hides = op in rewrite.ops and rewrite in self._builtin_rewrites
+        return hides and all(self.find(each, None) for each in rewrite.ops)

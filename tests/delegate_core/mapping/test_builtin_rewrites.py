@@ -224,6 +224,12 @@ def test_a_mapping_of_your_own_is_not_passed_over_by_a_builtin_rewrite():
     assert "POW" in sent(check(model_of(torch_layer_norm), NnapiDelegate(driver="stub", mappings=mappings)))
 
 
+def test_a_rewrite_stays_if_it_is_the_only_way_to_map_an_op():
+    mappings = Mappings()
+    mappings.maps("RESHAPE")(lambda b, x, shape=None: x)
+    assert any("RFFT2D" in rewrite.ops for rewrite in mappings.rewrites)
+
+
 @pytest.mark.parametrize("op", ["SQUARE", "NEG"])
 def test_an_op_that_the_converter_left_in_float_stays_in_int8(op):
     g = GraphBuilder()
