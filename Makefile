@@ -19,6 +19,7 @@ ARM_LEFT_OUT = its_mapped_pages
 
 .PHONY: demo test lint bench generate
 .PHONY: test-installs test-torch test-litert-compiler test-browser test-aarch64 test-arm32 test-mappings-long
+.PHONY: test-remote test-conform-long test-export-long test-models-long test-llm
 
 demo: $(VENV)/.product
 	$(BIN)/python -m delegate_core.graph.demo demo.tflite
@@ -69,6 +70,21 @@ test-arm32:
 test-mappings-long: export NNAPI_EXAMPLES ?= 1000
 test-mappings-long: $(DEV)
 	$(BIN)/pytest -n auto tests/delegate_core/test_every_mapping.py $(ARGS)
+
+test-models-long: $(DEV)
+	$(BIN)/pytest -n auto -m optin tests/delegate_core/engine/test_corpus_models.py tests/delegate_core/graph $(ARGS)
+
+test-conform-long: $(DEV)
+	$(BIN)/pytest -n auto -m optin tests/stub_driver/conformance $(ARGS)
+
+test-export-long: $(DEV)
+	$(BIN)/pytest -n auto -m optin tests/delegate_core/exporting $(ARGS)
+
+test-llm: $(DEV)
+	$(BIN)/pytest -m optin -k llm tests/delegate_core/engine tests/delegate_core/mapping $(ARGS)
+
+test-remote: $(DEV)
+	tests/platforms/remote.sh $(VENV)-remote $(BIN)/python $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

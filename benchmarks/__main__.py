@@ -7,7 +7,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from . import interfaces, invocation, resources, start_up, throughput
+from . import export, interfaces, invocation, remote, resources, start_up, throughput
 from .measure import Bench
 
 GROUPS = {
@@ -16,6 +16,8 @@ GROUPS = {
     "throughput": throughput.rows,
     "resources": resources.rows,
     "interfaces": interfaces.rows,
+    "remote": remote.rows,
+    "export": export.rows,
 }
 
 

@@ -16,6 +16,7 @@ from typing import Any
 MODULES = {
     "nnapi_py": "bindings.md",
     "nnapi_py.table": "operation-table.md",
+    "nnapi_py.remote": "remote.md",
     "neuron_py": "neuron.md",
     "delegate_core.framework": "writing-a-delegate.md",
     "delegate_core.graph": "graphs.md",

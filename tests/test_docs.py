@@ -12,7 +12,7 @@ from delegate_core.graph import write
 from delegate_core.graph.demo import demo_graph
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*ROOT.glob("*.md"), *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def python_of(page):
