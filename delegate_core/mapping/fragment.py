@@ -32,7 +32,6 @@ class Step(NamedTuple):
     code: int | Extension
     inputs: Sequence[Operand]
     outputs: Sequence[Operand]
-    shared: bool = False
 
 
 class Port(NamedTuple):
