@@ -57,9 +57,8 @@ class Planner:
         self.compiler, self.mappings, self.subgraphs = compiler, mappings, subgraphs
         driver = self._driver = compiler.driver
         ask = compiler.takes if driver.answers else None
-        self._target = driver.target._replace(
-            refused=compiler.refused, ask=ask, derived=Derived(compiler.pool)
-        )
+        self._derived = Derived(compiler.pool)
+        self._target = driver.target._replace(refused=compiler.refused, ask=ask, derived=self._derived)
         # A user's mapping is given the result of a DEQUANTIZE node as float32, however large.
         users_own = () if driver.options.mappings is None else mappings.without(Mappings())
         self._weight_readers = WEIGHT_READERS.difference(users_own)
@@ -118,10 +117,8 @@ class Planner:
         compile: bool,
     ) -> SubgraphPlan:
         """Work out shapes and constants, lower the nodes, and negotiate with the driver until it compiles."""
-        rules, derived = self.mappings.shape_rules, self._target.derived
-        resolved = resolve(
-            subgraph, shapes, origins, self.callable, rules, self._weight_readers, derived and derived.get
-        )
+        rules, memo = self.mappings.shape_rules, self._derived.get
+        resolved = resolve(subgraph, shapes, origins, self.callable, rules, self._weight_readers, memo)
 
         def negotiate(target: Target) -> Negotiation:
             mapper = Mapper(
