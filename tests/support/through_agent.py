@@ -63,7 +63,7 @@ def _where(request):
         return
     agents, patch = request.getfixturevalue("_agents"), request.getfixturevalue("monkeypatch")
     if not agents or agents[-1].closed:
-        agents.append(nnapi_py.load("stub", remote=Remote("local")).remote)
+        agents.append(nnapi_py.load("stub", remote=Remote("local", quiet=True)).remote)
     remote = agents[-1]
     remote.timeout = 60
 

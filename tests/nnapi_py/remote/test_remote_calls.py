@@ -27,7 +27,7 @@ from support.stand_ins import null_driver_with
 
 @pytest.fixture(scope="module")
 def remote():
-    with Remote("local") as agent:
+    with Remote("local", quiet=True) as agent:
         yield agent
 
 
