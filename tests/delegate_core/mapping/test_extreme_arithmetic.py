@@ -76,6 +76,7 @@ def test_the_table_fails_at_compute_where_android_does(code, inputs, scale, text
     assert caught.value.stage is Stage.COMPUTE
 
 
+@pytest.mark.skipif("litert" not in installed_runtimes(), reason="older runtimes abort on these scales")
 @pytest.mark.parametrize("level", [1, 8])
 @pytest.mark.parametrize("op", ["ADD", "SUB"])
 def test_a_sum_with_the_scale_of_a_mask_stays_in_8_bits(op, level):

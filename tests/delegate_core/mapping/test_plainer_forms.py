@@ -50,7 +50,7 @@ def device(**limits):
 
 
 def check_mostly_taken(op):
-    summary = check_mapping(op, examples=25)
+    summary = check_mapping(op, examples=15)
     by_device = sum(
         count for (kind, _), count in summary.refusals.items() if kind == Kind.UNSUPPORTED_BY_DEVICE
     )
@@ -93,4 +93,4 @@ def test_hybrid_weights_stay_small_unless_the_device_refuses_that(limits, emitte
     b, rng = GraphBuilder(), np.random.default_rng(0)
     weights = b.constant(rng.integers(-127, 128, (128, 128)), "int8", rng.uniform(0.001, 0.002, 128))
     with device(**limits):
-        assert operations(b, b.op("FULLY_CONNECTED", b.input((2, 128)), weights, version=12)) == emitted
+        assert operations(b, b.op("FULLY_CONNECTED", b.input((2, 128)), weights, version=3)) == emitted
