@@ -20,11 +20,12 @@ from .properties import trials_of
 from .reference import (
     LEAN_VALUES,
     MOST_LEAN,
+    ROUNDING,
     SAMPLING,
     UNORDERED,
     Tolerances,
+    is_off_by_steps,
     margin,
-    must_not_lean,
     specified,
     writer,
 )
@@ -156,8 +157,9 @@ class _Source:
                     "-" if position not in specified(case)
                     else "d" if code == Op.RANDOM_MULTINOMIAL
                     else "u" if code in UNORDERED
-                    else "r" if must_not_lean(case, expected, allowed)
-                    else "e"
+                    else "e" if not is_off_by_steps(case, expected, allowed)
+                    else "r" if code in ROUNDING
+                    else "s"
                 )  # fmt: skip
             tensors = self.printer.tensors(sample.inputs), self.printer.tensors(sample.expected, margins)
             fields = f"&{self._model(case.spec)}", *tensors, f'"{rules}"', "NULL"

@@ -26,6 +26,11 @@ UNORDERED: dict[object, tuple[int, ...]] = {Op.BOX_WITH_NMS_LIMIT: (1, 2, 3), Op
 #: Over six standard deviations for the share of a class among 1024 samples.
 SAMPLING = 0.1
 _DRIFT_TRIALS = 12
+#: The operations that round to nearest. Android's own interpolations and means lean one way.
+ROUNDING = {
+    *(Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.GROUPED_CONV_2D, Op.TRANSPOSE_CONV_2D, Op.FULLY_CONNECTED),
+    *(Op.BATCH_MATMUL, Op.ADD, Op.SUB, Op.MUL, Op.AVERAGE_POOL_2D, Op.QUANTIZE),
+}
 #: Rounding to nearest leaves no mean error, and truncation half a step. So many values tell them apart.
 LEAN_VALUES, MOST_LEAN = 400, 0.4
 _LEAN_DISTINCT = 32
@@ -96,8 +101,8 @@ def margin(case: Case, position: int, expected: Array, tolerances: Tolerances, d
     return allowed
 
 
-def must_not_lean(case: Case, expected: Array, allowed: Margin) -> bool:
-    """Whether a quantised output's errors, though each is allowed, must also not all go one way."""
+def is_off_by_steps(case: Case, expected: Array, allowed: Margin) -> bool:
+    """Whether each element of an output may be a step off, so that all being off one way must be noticed."""
     return len(case.spec.operations) == 1 and expected.dtype.kind != "f" and allowed.atol == 1
 
 
@@ -115,10 +120,10 @@ def disagreement(
             problem = sampling_mismatch(got, logits, SAMPLING)
         elif problem := mismatch(got, wanted, allowed):
             problem = mismatch(got, wanted, margin(case, position, wanted, tolerances))
-        elif must_not_lean(case, wanted, allowed):
-            problem = bias(got, wanted) or _lean(
-                got, wanted, spec.operands[spec.outputs[position]].zero_point
-            )
+        elif is_off_by_steps(case, wanted, allowed):
+            problem = bias(got, wanted)
+            if operation.code in ROUNDING and not problem:
+                problem = _lean(got, wanted, spec.operands[spec.outputs[position]].zero_point)
         if problem:
             return f"output {position}: {problem}"
     return None

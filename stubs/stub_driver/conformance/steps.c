@@ -23,8 +23,9 @@ typedef struct { size_t block, start, length; } span_t;
 typedef struct { int place; size_t blocks, spans, inputs; const size_t *sizes; const span_t *span; } layout_t;
 typedef struct { char *bytes, *before, *mapping; size_t size, mapped; void *memory, *on_device; } block_t;
 
-/* `rules` has a letter for each output: e for elementwise, r for rounded without a lean, u for rows in any
- * order, d for a distribution, and - for any contents. `first` has the results of the first run. */
+/* `rules` has a letter for each output: e for elementwise, s for not all a step off one way, r for also rounded
+ * without a lean, u for rows in any order, d for a distribution, and - for any contents.
+ * `first` has the results of the first run. */
 typedef struct { const nn_model *tables; const nn_tensor *inputs, *expected; const char *rules; char **first; } sample;
 
 typedef struct { layout_t layout; span_t *span; block_t *block; sample *holds; } buffers_t;
@@ -317,7 +318,8 @@ static inline int compare_sorted(nn_library *nn, uint32_t output, const void *ac
 }
 
 /* Quantised results may be a step off, but not all in one direction, on either side of zero. */
-static inline int check_lean(nn_library *nn, uint32_t output, const void *actual, const nn_tensor *expected, int zero) {
+static inline int check_lean(nn_library *nn, uint32_t output, const void *actual, const nn_tensor *expected, int zero,
+                             bool rounds) {
     size_t count = expected->length / (size_t)expected->item;
     double low = INFINITY, high = -INFINITY, sums[3] = {0}, counts[3] = {0};
     for (size_t i = 0; i < count; i++) {
@@ -328,7 +330,7 @@ static inline int check_lean(nn_library *nn, uint32_t output, const void *actual
         double wanted = nn_element(expected, expected->data, i), error = nn_element(expected, actual, i) - wanted;
         if (wanted == low || wanted == high) continue;
         sums[2] += error, counts[2]++;
-        if (wanted != zero) sums[wanted > zero] += error, counts[wanted > zero]++;
+        if (rounds && wanted != zero) sums[wanted > zero] += error, counts[wanted > zero]++;
     }
     for (int side = 0; side < 3; side++)
         if (side == 2 ? counts[2] >= 16 && fabs(sums[2]) == counts[2]
@@ -360,7 +362,8 @@ static inline int check_results(nn_library *nn, void *execution, buffers_t *buff
         NN_CHECK(check_shape(nn, execution, i, declared, expected->shape));
         if (expected->atol >= 0 && (rule == 'u' || rule == 'd')) NN_CHECK(compare_sorted(nn, i, actual, expected, rule == 'd'));
         else NN_CHECK(nn_compare(nn, i, actual, expected));
-        if (expected->atol >= 0 && rule == 'r') NN_CHECK(check_lean(nn, i, actual, expected, declared->zero_point));
+        if (expected->atol >= 0 && (rule == 'r' || rule == 's'))
+            NN_CHECK(check_lean(nn, i, actual, expected, declared->zero_point, rule == 'r'));
         if (first && check != CLOSE && memcmp(first[i], actual, expected->length))
             return NN_FAIL(nn, "output %u differs from an earlier run's", (unsigned)i);
         if (kept) kept[i] = memcpy(zeroed(expected->length, 1), actual, expected->length);

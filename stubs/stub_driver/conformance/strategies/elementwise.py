@@ -204,7 +204,7 @@ def local_response_normalization(op: Draft) -> None:
 def instance_normalization(op: Draft) -> None:
     """Epsilon is large enough that a flat image doesn't magnify rounding."""
     batches, height, width, channels = op.sizes(4, 4, 4, 4)
-    longest = 64 if op.narrow else 512
+    longest = 16 if op.narrow else 512
     shape = in_layout(op, batches, min(height, longest), min(width, max(longest // height, 1)), channels)
     op.lead("x", shape, -2, 2)
     op.set(gamma=op.pick((1.0, 0.5)), beta=op.pick((0.0, -1.5)), epsilon=op.pick((0.25, 1.0)))

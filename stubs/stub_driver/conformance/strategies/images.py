@@ -110,10 +110,10 @@ def convolution(op: Draft) -> None:
     if channels // groups > _MOST_TERMS and op.main in ZERO_POINTS:
         raise Unfit
     most = min(_MOST_TERMS * groups // channels, 20 * Sizes.LAYER.value // math.prod(x.shape))
-    window = _windows(op, height, width, max(most, 1))
+    window = _windows(op, height, width, max(min(most, Sizes.BULKY.value // channels), 1))
     pixels = batches * -(-height // op.setting("stride_h")) * -(-width // op.setting("stride_w"))
     if "multiplier" in op:
-        most = max(Sizes.BULKY.value // (pixels * channels), 1)
+        most = max(Sizes.BULKY.value // (max(pixels, math.prod(window)) * channels), 1)
         op.set(multiplier=(multiplier := op.unusual(op.pick((1, 3)), 4, 5, 8, 16, 33, most=most)))
         _weights_and_bias(op, x, "filter", (1, *window, channels * multiplier), not fine, axis=3)
     else:
