@@ -20,6 +20,7 @@ SMALLEST_KEPT = 1024
 _RECENT_BYTES = 64 << 20
 _FILE_OVERHEAD = 4096
 _ABANDONED_CACHES = 32
+_OUTPUT_ROOM = 1 << 14
 
 
 class _Weights(NamedTuple):
@@ -107,6 +108,18 @@ class Storage:
         theirs = os.fsencode(f"{self._folder}/caches/{name}")
         agent.request.call("mkdir", agent.place(theirs), 0o700)
         return theirs
+
+    def output_of(self, command: str) -> str:
+        """The start of what a shell command prints in the folder. It must hold no text from outside."""
+        agent, name, output = self._agent, f"output.{self._agent.pid}", bytearray()
+        with agent.turn():
+            text, path = agent.place(b"", _OUTPUT_ROOM), agent.place(os.fsencode(f"{self._folder}/{name}"))
+            _run(agent, agent.request, f"({command}) >{name}")
+            agent.request.call("load_file", path, text, _OUTPUT_ROOM, 0)
+            _run(agent, agent.request, f"rm {name}")
+            agent.request.read_text(text, lambda _, answer: output.extend(answer))
+            agent.send()
+        return output.decode(errors="replace")
 
 
 def _room_for(weights: list[_Weights]) -> int:
