@@ -45,7 +45,7 @@ FAULTS = {
     "input copied when it is set": ("RELU", "modes"),
     "input rounded down to 16 bytes": ("RELU", "places"),
     "input offset rounded down to 64": ("RELU", "modes places"),
-    "file offset ignored": ("RELU", "places"),
+    "file offset ignored": ("RELU", "places writes"),
     "weights rounded down to 16 bytes": ("FULLY_CONNECTED", "places"),
     "weight offset in 16 bits": ("FULLY_CONNECTED", "places"),
     "small constants read late": ("FULLY_CONNECTED", "places"),
