@@ -49,7 +49,14 @@ def proposed(call: Call) -> list[Shape]:
 
 
 def postprocessed(call: Call) -> list[Shape]:
-    """`scores` is [batches, anchors, classes] and `deltas` [batches, anchors, 4 or more]."""
+    """`scores` is [batches, anchors, classes], where class 0 is the background.
+
+    `deltas` is [batches, anchors, 4 or more], as dy, dx, dh, dw. `anchors` is [anchors, 4], as centre y,
+    centre x, height, width. The outputs have N rows for each batch: N is `max_detections`, times
+    `max_classes_per_detection` unless `regular_nms` is set. `scores_out` is [batches, N]. `boxes` is
+    [batches, N, 4], as y1, x1, y2, x2. `classes` is [batches, N], and numbers the first real class 1 with
+    `background_in_label`, or else 0. `counts` is [batches], and says how many of the rows are valid.
+    """
     batches, anchors, _ = call.scores.shape
     _expect_classes(call)
     length = call.deltas.shape[2]
