@@ -114,7 +114,7 @@ class Sample:
         return tame
 
     def rearranged(self, any_order: bool) -> Sample:
-        """The same model with its operands, inputs and outputs in reverse order, and equal scalars merged.
+        """The same model with its operands numbered in reverse order, and equal scalars merged.
 
         With `any_order`, its operations are reversed too.
         """
@@ -132,15 +132,8 @@ class Sample:
             Operation(code, *(tuple(moved[index] for index in side) for side in sides))
             for code, *sides in spec.operations[:: -1 if any_order else 1]
         ]
-        inputs, outputs = ([moved[index] for index in side[::-1]] for side in (spec.inputs, spec.outputs))
-        case = replace(
-            self.case,
-            spec=ModelSpec(operands, operations, inputs, outputs, spec.relaxed),
-            inputs=self.inputs[::-1],
-            expected=self.case.expected and self.case.expected[::-1],
-            ignored=tuple(len(outputs) - 1 - position for position in self.case.ignored),
-        )
-        return Sample(case)
+        inputs, outputs = ([moved[index] for index in side] for side in (spec.inputs, spec.outputs))
+        return Sample(replace(self.case, spec=ModelSpec(operands, operations, inputs, outputs, spec.relaxed)))
 
     def opened(self, inputs: bool) -> Sample | None:
         """The model with the sizes of its results left open, and perhaps those of its inputs."""
