@@ -31,6 +31,8 @@ from .workload import Entry, Progress, Workload
 SCHEDULE = Schedule(num_runs=20, max_secs=2.0)
 #: A change is kept only if it leaves this share of the time, or less. A smaller gain may be noise.
 GAIN = 0.95
+#: The same for all devices together, which often comes to the fastest one again, with the choice left open.
+UNNAMED_GAIN = 0.75
 _PREFERENCES = {
     "nnapi": ("fast_single_answer", "sustained_speed"),
     "neuron": ("fast_single_answer", "sustained_speed", "turbo_boost"),
@@ -263,4 +265,9 @@ class _Search:
         )
         if remote_of(best.delegate) and ours != theirs:  # the time of the nodes on its CPU is not known
             return ours < theirs
-        return candidate.latency.p50 < GAIN * best.latency.p50
+        unnamed = best.delegate.options.accelerator_name and not candidate.delegate.options.accelerator_name
+        gain = UNNAMED_GAIN if unnamed else GAIN
+        return (
+            candidate.latency.p50 < gain * best.latency.p50
+            and candidate.latency.min < gain * best.latency.min
+        )

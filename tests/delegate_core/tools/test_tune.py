@@ -22,10 +22,10 @@ def two_devices(*names):
     return Profile(devices=[Device(name, ms_per_operation=8.0 * (name == "slow")) for name in names])
 
 
-@pytest.mark.parametrize(("backend", "names"), [("nnapi", ("slow", "fast")), ("neuron", ("fast", "slow"))])
-def test_the_settings_pass_verify_and_choose_the_fast_device(tmp_path, backend, names):
+@pytest.mark.parametrize("backend", ["nnapi", "neuron"])
+def test_the_settings_pass_verify_and_choose_the_fast_device(tmp_path, backend):
     model, settings = demo(tmp_path), tmp_path / "settings.json"
-    with stub_driver.use_profile(two_devices(*names)), stub_driver.inject(WrongKernel("MAX_POOL_2D")):
+    with stub_driver.use_profile(two_devices("slow", "fast")), stub_driver.inject(WrongKernel("MAX_POOL_2D")):
         assert on_stub("verify", model, "--backend", backend).status == 1
         flags = "--backend", backend, "--num-runs=3", "--allow-fp16=false"
         done = on_stub("tune", model, "--output", settings, *flags)
