@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 from nnapi_py.codes import OperandCode
 from nnapi_py.table import NNAPI
@@ -24,6 +25,8 @@ from .target import DriverInfo, Target
 from .variants import Variant, named_operations, variants
 
 _QUICK_EXAMPLES = 3
+#: An operation's types take turns up to these parts of their cases, so a run that ends early has seen all.
+_PARTS = 0.1, 0.25, 0.5, 1
 #: A row of given cases goes on after a finding, until it has this many.
 _MOST_GIVEN = 10
 #: Findings after these get a tenth of the time for shrinking, and no second try in a new process.
@@ -90,8 +93,8 @@ class Suite:
         Given a `row`, it goes on from there, until `share` of a full run's cases have been tried.
         """
         row, schedule = row or Row(named_operations([name])[0].name), self._schedule()
-        for series in schedule.valid(row.name):
-            self._try(row, series, share)
+        for part, series in product(_PARTS, schedule.valid(row.name)):
+            self._try(row, series, share * part)
         listed = variants([name], self.info.feature_level)
         if passing := [variant for variant in listed if variant.type.name in row.types]:
             for series in schedule.after_valid(row.name, passing):

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnapi_py.codes import Op
+from nnapi_py.codes import Op, Padding
 from nnapi_py.spec import DTYPES, Array, ChannelScales, Extension, Operand, Operation, Shape
 from nnapi_py.table import NNAPI, Definition, Kind, Parameter, Violation
 from nnapi_py.table.arguments import constant
@@ -63,7 +63,10 @@ class Draft:
         self.unit = self.pick(_UNITS) if self.values is Values.SCALES else 1.0
         #: The real magnitude of the results, where a recipe knows it. Their quantisation is made to fit.
         self.result_reach: float | None = None
-        self.signature = self.pick([form for form in definition.signatures if form.level <= sketch.level])
+        forms = [form for form in definition.signatures if form.level <= sketch.level]
+        # A typical window has the first signature, which is NHWC with a padding scheme, and that is SAME.
+        wish = 1 if "pad_left" in definition.parameters and sketch.focus.is_typical() else None
+        self.signature = forms[sketch.count(len(forms), wish, len(forms), "signature") - 1]
         #: Whether a driver may compute it in float16.
         self.narrow = sketch.spec.relaxed or main == F16
         self._parameters = {parameter.name: parameter for parameter in self.signature.inputs}
@@ -71,6 +74,8 @@ class Draft:
         #: Outputs that a recipe fixes: their number, or their type and quantisation by name.
         self.output_count = len(self.signature.outputs)
         self.output_like: dict[str, Operand] = {}
+        if "padding" in self and "pad_left" in definition.parameters:
+            self.set(padding=(Padding.SAME, Padding.VALID)[sketch.count(2, wish, 2, "padding") - 1])
 
     def __contains__(self, name: str) -> bool:
         return name in self._parameters

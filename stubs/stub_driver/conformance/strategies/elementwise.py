@@ -30,8 +30,10 @@ _LONGEST_FLAT_SOFTMAX = 500
 
 def _partner(op: Draft, shape: Shape) -> Shape:
     """A shape that broadcasts with `shape`."""
-    if not op.flag():
+    if op.flag(3):
         return shape
+    if len(shape) > 1 and op.flag(3):
+        return shape[-1:]  # one value for each channel, as networks have
     sizes, cost = [], math.prod(shape)
     for size in shape:
         sizes.append(op.size(3, cost) if size == 1 else op.pick((size, 1)))

@@ -127,6 +127,10 @@ class Focus:
             return self.dice.choice(fitting[-6:]) if fitting else self.edge(room)
         return self.edge(min(room, _LONGEST_TILED)) if room > 4 and self.dice.random() < 0.6 else None
 
+    def is_typical(self) -> bool:
+        """Whether to make a choice as converted networks do. Most real layers and a third of the rest do."""
+        return self.dice.random() < (0.8 if self.sizes is Sizes.LAYER else 1 / 3)
+
     def window(self) -> tuple[int, int] | None:
         """For half of all models, and every real layer, a common square window's side and stride."""
         return self.dice.choice(_WINDOWS) if self.sizes is Sizes.LAYER or self.dice.random() < 0.5 else None
