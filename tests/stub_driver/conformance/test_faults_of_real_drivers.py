@@ -136,7 +136,11 @@ def test_each_fault_is_found_at_default_settings(name, seed, wrapper, monkeypatc
     monkeypatch.setenv("FAULT", name)
     monkeypatch.setattr("stub_driver.conformance.suite._CAREFUL_FINDINGS", 0)
     likeliest, properties = FAULTS[name]
-    if name in IN_GRAPHS or name == "fences ignored" or properties.startswith(("lasts", "shares", "frees modes")):
+    if (
+        name in IN_GRAPHS
+        or name == "fences ignored"
+        or properties.startswith(("lasts", "shares", "frees modes"))
+    ):
         likeliest = "graphs" if name in IN_GRAPHS else "lifetime"
     rows = dict.fromkeys([likeliest, *(code.name for code in named_operations()), *COMBINED])
     with closing(Suite(Target(driver=wrapper), Settings(seed=seed, shrink_seconds=0))) as suite:
