@@ -16,9 +16,18 @@ GUIDES = sorted((Path(__file__).parents[1] / "docs" / "guides").glob("*.md"))
 BLOCK = re.compile(r"(?:as `(\S+)`:\n\n)?^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """This Python and its `nnapi` come first. The commands share bytecode, so that each starts sooner."""
+    return os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": str(tmp_path_factory.mktemp("bytecode")),
+    }
+
+
 @pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.name)
-def test_guide_can_be_followed(guide, tmp_path):
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+def test_guide_can_be_followed(guide, tmp_path, environment):
     blocks = BLOCK.findall(guide.read_text())
     assert any(language == "sh" for _, language, _ in blocks)
     for name, language, text in blocks:
