@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import subprocess
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -14,9 +13,10 @@ import numpy as np
 
 from delegate_core import export
 from delegate_core.graph import GraphBuilder
-from delegate_core.runtimes import KERNEL_SETS, interpreter_module
+from delegate_core.runtimes import interpreter_module
 
 from .measure import Bench, Row, cost_row, duration, fastest, once, python, ready, verdict
+from .start_up import ready_time
 
 #: What an invocation through TFLite's C++ NNAPI delegate costs beyond its copies. No wheel has that delegate.
 _CPP_INVOCATION = 0.8e-6
@@ -44,25 +44,13 @@ def _loader(bench: Bench, folder: Path) -> Callable[[], Any]:
     return partial(interpreter_module().load_delegate, str(folder / "delegate.so"), options)
 
 
-def _ready_time(path: Path, delegates: Callable[[], list[Any]]) -> float:
-    """The time from nothing to allocated tensors, with the delegate's own loading. Teardown is left out."""
-    module, name = interpreter_module(), str(path)
-    kernels = module.OpResolverType[KERNEL_SETS["optimised"]]
-    start = time.perf_counter()
-    interpreter = module.Interpreter(
-        name, experimental_delegates=delegates(), experimental_op_resolver_type=kernels
-    )
-    interpreter.allocate_tensors()
-    return time.perf_counter() - start
-
-
 def _ready_rows(bench: Bench, name: str, most: float) -> Iterator[Row]:
     path, folder = bench.model(name), _built(bench, name)
     load, library = _loader(bench, folder), folder / "delegate.so"
     plain, ours = [], []
     for _ in range(200):
-        plain += [_ready_time(path, list) for _ in range(5)]
-        ours += [_ready_time(path, lambda: [load()]) for _ in range(5)]
+        plain += [ready_time(path, None) for _ in range(5)]
+        ours += [ready_time(path, load) for _ in range(5)]
     yield cost_row(f"Interpreter ready with delegate.so, {name}", min(ours), "no delegate", min(plain), most)
     first = min(float(python("-c", _FIRST_READY, path, library, bench.null_driver)) for _ in range(10))
     yield Row(f"The first in a process, {name}", duration(first))

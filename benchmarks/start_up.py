@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from delegate_core.runtimes import KERNEL_SETS, interpreter_module
@@ -26,12 +26,12 @@ print(time.perf_counter() - start)
 """
 
 
-def _ready_time(bench: Bench, path: Path, delegated: bool) -> float:
+def ready_time(path: Path, delegate: Callable[[], object] | None) -> float:
     """The time from nothing to allocated tensors, with the delegate's own making. Teardown is left out."""
     module, name = interpreter_module(), str(path)
     kernels = module.OpResolverType[KERNEL_SETS["optimised"]]
     start = time.perf_counter()
-    delegates = [bench.delegate()] if delegated else []
+    delegates = [delegate()] if delegate else []
     interpreter = module.Interpreter(
         name, experimental_delegates=delegates, experimental_op_resolver_type=kernels
     )
@@ -44,7 +44,9 @@ def rows(bench: Bench) -> Iterator[Row]:
         times: dict[bool, list[float]] = {False: [], True: []}
         for _ in range(200):  # seconds, so that a shared core has a quiet moment
             for delegated, found in times.items():
-                found += [_ready_time(bench, bench.model(name), delegated) for _ in range(5)]
+                found += [
+                    ready_time(bench.model(name), bench.delegate if delegated else None) for _ in range(5)
+                ]
         yield cost_row(f"Interpreter ready, {name}", min(times[True]), "no delegate", min(times[False]), most)
 
     arguments = "-c", _FIRST_READY, bench.model("mobilenet_v2_int8"), bench.null_driver
