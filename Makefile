@@ -81,7 +81,7 @@ test-export-long: $(DEV)
 	$(BIN)/pytest -n auto -m optin tests/delegate_core/exporting $(ARGS)
 
 test-llm: $(DEV)
-	$(BIN)/pytest -m optin -k llm tests/delegate_core/engine tests/delegate_core/mapping $(ARGS)
+	$(BIN)/pytest -m optin tests/delegate_core/engine/test_llm_in_float16.py tests/delegate_core/mapping/test_small_weights.py $(ARGS)
 
 test-remote: $(DEV)
 	tests/platforms/remote.sh $(VENV)-remote $(BIN)/python $(ARGS)

@@ -54,6 +54,7 @@ class SessionInterpreter:
             check_cpu_nodes(plan.subgraph, plan.refusals)
         self._subgraphs, self._delegate = file.graph.subgraphs, _PlannedDelegate(executable, name)
         make = partial(make_interpreter, file.source, kernels=kernels, delegates=[self._delegate])
+        self._call = partial(raising_own_error, self._delegate)
         self._interpreter = self._call(make)
         # Only the wrapper underneath takes a subgraph's index. A signature runner would reallocate each call.
         self._wrapper: Any = self._interpreter._interpreter
@@ -82,13 +83,14 @@ class SessionInterpreter:
 
         return partial(self._call, run)
 
-    def _call(self, step: Callable[[], T]) -> T:
-        """Call the interpreter, and raise the delegate's own exception in place of TFLite's text about it."""
-        try:
-            return step()
-        finally:
-            if (error := self._delegate.take_error()) is not None:
-                raise error from None
+
+def raising_own_error(delegate: SimpleDelegate, step: Callable[[], T]) -> T:
+    """Call an interpreter, and raise its delegate's own exception in place of TFLite's text about it."""
+    try:
+        return step()
+    finally:
+        if (error := delegate.take_error()) is not None:
+            raise error from None
 
 
 def kernel_sets(executable: Executable) -> list[str]:
