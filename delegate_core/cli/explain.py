@@ -9,9 +9,9 @@ from ..engine.options import NO_DRIVER
 from ..tools import tables
 from ..tools.explain import Explanation, explain
 from .delegate_flags import make_delegate
-from .exports import add_export_flags, export
 from .flags import add_switch
 from .model_flags import add_model_command, add_model_flags, check_outputs, open_entry, say_placement
+from .result_files import add_export_flags, export
 from .terminal import FAILED, FINE, complain, print_json, print_table, progress, say
 
 _SUMMARY = "show what is delegated, and why the rest is not"

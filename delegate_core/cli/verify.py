@@ -23,7 +23,6 @@ from ..tools.workload import Workload
 from .delegate_flags import make_delegate
 from .explain import say_reasons
 from .export import verify_exported
-from .exports import add_export_flags, export
 from .flags import add_switch, at_least, require_driver
 from .model_flags import (
     add_model_command,
@@ -33,6 +32,7 @@ from .model_flags import (
     say_origins,
     say_placement,
 )
+from .result_files import add_export_flags, export
 from .terminal import FAILED, FINE, Styled, print_json, print_table, progress, say
 
 _SUMMARY = "compare with TFLite's CPU kernels, and find the node that is wrong"

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,15 +14,14 @@ from nnapi_py.spec import Array
 from ..framework import Context, SimpleDelegate, SimpleDelegateKernel
 from ..framework.partition import partition_nodes
 from ..graph import ModelFile, Subgraph
-from ..graph.codes import NUMPY_TYPES
 from ..graph.model_file import Source
 from ..mapping.refusal import Kind, Refusal
 from ..runtimes import make_interpreter
 from .delegates import DriverDelegate
-from .report import NodeReport, PartitionReport, Report, SubgraphReport
+from .interpreter import raising_own_error
+from .plan import PartitionPlan
+from .report import NodeReport, Report, SubgraphReport
 from .session import Session
-
-T = TypeVar("T")
 
 
 def open_session(model: Source | ModelFile, delegate: SimpleDelegate) -> Session | InterpreterSession:
@@ -53,7 +53,7 @@ class InterpreterSession:
     def reset_state(self) -> None:
         """Start again with a new interpreter."""
         self._observer = _Observer(self._delegate, self._file.graph.subgraphs, self._reported_as)
-        self.report = self._observer.report
+        self.report, self._call = self._observer.report, partial(raising_own_error, self._observer)
         self._interpreter = self._call(
             lambda: make_interpreter(self._file.source, delegates=[self._observer])
         )
@@ -82,14 +82,6 @@ class InterpreterSession:
     def __exit__(self, *exception: object) -> None:
         self._observer.close()
 
-    def _call(self, step: Callable[[], T]) -> T:
-        """Call the interpreter, and raise the delegate's own exception in place of TFLite's text about it."""
-        try:
-            return step()
-        finally:
-            if (error := self._observer.take_error()) is not None:
-                raise error from None
-
 
 class _Observer(SimpleDelegate):
     """Stands between an interpreter and a delegate, and notes which nodes the delegate takes."""
@@ -108,7 +100,8 @@ class _Observer(SimpleDelegate):
 
     def select_nodes(self, context: Context) -> Iterable[int]:
         taken, subgraph = list(self._delegate.select_nodes(context)), self._subgraphs[context.index]
-        partitions = [_partition_report(subgraph, *found) for found in partition_nodes(subgraph, taken)]
+        planned = (PartitionPlan(*found, (), {}) for found in partition_nodes(subgraph, taken))
+        partitions = [replace(plan.report(subgraph.tensors), compilations=1) for plan in planned]
         places = {node: number for number, partition in enumerate(partitions) for node in partition.nodes}
         nodes = [
             NodeReport(
@@ -134,14 +127,3 @@ class _Observer(SimpleDelegate):
         if isinstance(answer, str) or not answer:
             return Refusal(Kind.UNSUPPORTED_OPERATOR, answer or f"{self.name} does not take it")
         return Refusal(Kind.PARTITION_LIMIT, f"{self.name} supports it, but did not select its partition")
-
-
-def _partition_report(
-    subgraph: Subgraph, nodes: tuple[int, ...], inputs: tuple[int, ...], outputs: tuple[int, ...]
-) -> PartitionReport:
-    def size(indexes: Iterable[int]) -> int:
-        tensors = (subgraph.tensors[index] for index in indexes)
-        return sum(t.size * NUMPY_TYPES[t.dtype].itemsize for t in tensors if t.dtype in NUMPY_TYPES)
-
-    fed = tuple(index for index in inputs if subgraph.tensors[index].data is None)
-    return PartitionReport(nodes, fed, outputs, size(fed), size(outputs), 1)
