@@ -64,7 +64,7 @@ def test_findings_are_replayed_and_reports_compared(capsys):
         assert saved("before.json", "--replay", "nnapi-findings", "--findings-dir", "again") == 1
     assert saved("after.json", "--replay", "nnapi-findings", "--accelerator-name", "stub-npu") == 0
     assert main(["conform", "--compare", "before.json", "after.json"]) == 0
-    assert "failed: agrees  passed" in capsys.readouterr().out
+    assert "failed: agrees TENSOR_BOOL8  passed" in capsys.readouterr().out
     assert main(["conform", "--compare", "after.json", "before.json"]) == 1
 
 

@@ -36,10 +36,10 @@ def test_it_says_what_would_help(tmp_path):
         assert on_stub("explain", demo(tmp_path), "--require_full_delegation", "--allow_fp16").status == 0
 
 
-def test_a_node_that_has_lost_its_output_stays_on_the_cpu(tmp_path):
+def test_a_node_that_has_lost_its_output_is_named(tmp_path):
     b = GraphBuilder()
     b.node("SOFTMAX", [b.input((1, 4))], [])
-    assert "it has no output" in on_stub("explain", saved(tmp_path, b.write(*b.inputs))).out
+    on_stub("explain", saved(tmp_path, b.write(*b.inputs))).refused("node 0 (SOFTMAX): it has no output")
 
 
 def test_a_feature_level_needs_no_driver(tmp_path):

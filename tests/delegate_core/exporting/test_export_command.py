@@ -12,7 +12,7 @@ from delegate_core.exporting.running import Library
 from delegate_core.graph import GraphBuilder
 from support.commands import HOSTILE_NAMES, nnapi, on_stub, saved
 from support.engine import accumulator, dense
-from support.result_files import built, stub_path
+from support.exports import built, stub_path
 from support.stand_ins import StandIns
 
 PLUGIN = """

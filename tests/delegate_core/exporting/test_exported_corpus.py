@@ -6,7 +6,7 @@ from delegate_core import NeuronDelegate, NnapiDelegate, export
 from delegate_core.runtimes import installed_runtimes
 from support.c_programs import run_c
 from support.engine import both_backends
-from support.result_files import assert_same_bytes, built, invocations, make, outputs_in_interpreter
+from support.exports import assert_same_bytes, built, invocations, make, outputs_in_interpreter
 from support.shared import shared, shared_names
 
 EVERY_MODEL = [

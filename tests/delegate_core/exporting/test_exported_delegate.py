@@ -14,7 +14,7 @@ from delegate_core.runtimes import interpreter_module, make_interpreter
 from nnapi_py.codes import Activation, Op
 from stub_driver import Device, EarlyRead, Fail, FilesDenied, Profile
 from support.engine import accumulator, both_backends, calls, dense
-from support.result_files import as_bytes, assert_same_bytes, built, kernels_of, loaded
+from support.exports import as_bytes, assert_same_bytes, built, kernels_of, loaded
 
 X = np.float32([[1, -2, 3, 0.5]])
 

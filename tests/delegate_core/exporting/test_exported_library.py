@@ -16,7 +16,7 @@ from nnapi_py.remote.toolchain import PLATFORMS
 from support.bindings import NULL_DRIVER, build_library
 from support.c_programs import STRICT, run_c
 from support.engine import accumulator, dense
-from support.result_files import built, make, stub_path
+from support.exports import built, make, stub_path
 from support.libraries import build_support_library
 
 X = np.float32([[1, -2, 3, 0.5]])

@@ -13,7 +13,7 @@ from delegate_core.testing.strategies.draft import OLD_RUNTIME, RECIPES
 from neuron_py import NeuronOperandCode, table
 from nnapi_py import spec_io
 from nnapi_py.codes import OperandCode
-from support.result_files import assert_same_bytes
+from support.exports import assert_same_bytes
 
 RNG = np.random.default_rng(0)
 

@@ -105,9 +105,10 @@ def test_quantising_again_cancels_only_with_the_same_parameters(b, scale, count)
 
 
 def test_a_pass_does_not_cost_a_node_on_a_device_that_refuses_what_it_makes(b):
-    x = b.op("SOFTMAX", b.input((1, 3, 1, 4)))
+    x = b.op("SOFTMAX", b.input((1, 3, 2, 4)))
+    y = transpose(b, transpose(b, x, 2, 1, 0, 3), 1, 2, 0, 3)  # together they move only the axis of size 1
     with stub_driver.use_profile(Profile(devices=[Device(excluded_operations=["RESHAPE"])])):
-        assert sent(b, b.op("SOFTMAX", transpose(b, x, 0, 2, 1, 3))) == ["SOFTMAX", "TRANSPOSE", "SOFTMAX"]
+        assert sent(b, b.op("SOFTMAX", y)) == ["SOFTMAX", "TRANSPOSE", "SOFTMAX"]
 
 
 @st.composite

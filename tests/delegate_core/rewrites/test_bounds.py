@@ -22,7 +22,7 @@ def bounds(b, y):
     "op", ["ADD", "SUB", "MUL", "DIV", "FLOOR_DIV", "FLOOR_MOD", "MAXIMUM", "NEG", "SIGN"]
 )
 @pytest.mark.parametrize(
-    ("first", "second"), itertools.product([(-7, -2), (-3, 8), (0, 9)], [(-4, -2), (-2, 3)])
+    ("first", "second"), [*itertools.product([(-7, -2), (-3, 8), (0, 9)], [(-4, -2), (-2, 3)])]
 )
 def test_every_result_lies_within_the_bounds(op, first, second):
     pairs = [(x, y) for x in range(first[0], first[1] + 1) for y in range(second[0], second[1] + 1) if y]

@@ -148,7 +148,7 @@ def test_what_tflite_cannot_run_is_skipped_and_never_passed():
     [
         ({"op": "Mine"}, "no strategy for 'Mine'"),
         ({"op": "FLOOR", "backend": "gpu"}, "not one of nnapi, neuron"),
-        ({"op": "FLOOR", "feature_level": 27}, "not from 1 to 8"),
+        ({"op": "FLOOR", "feature_level": 27}, "not a whole number from 1 to 8"),
     ],
 )
 def test_bad_arguments_are_named(arguments, words):
