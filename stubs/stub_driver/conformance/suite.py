@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
@@ -52,6 +53,7 @@ class Suite:
         self._folder = Folder(target, settings)
         self._recent: deque[Case] = deque(maxlen=_RECENT)
         self._failed_trials: Counter[str] = Counter()
+        self._maker = ThreadPoolExecutor(1, "nnapi-cases")
 
     def open(self) -> None:
         """Load the driver, in another process unless the settings or the platform forbid it.
@@ -71,6 +73,7 @@ class Suite:
         """End the other process, or remove the record of the latest case."""
         self._host.close()
         self._folder.close()
+        self._maker.shutdown()
 
     @property
     def isolated(self) -> bool:
@@ -152,18 +155,31 @@ class Suite:
 
     def _try(self, row: Row, series: Series, share: float) -> None:
         length = math.ceil(series.length * (share if series.endless else min(share, 1)))
-        while (number := row.tried.get(series.name, 0)) < length and (
-            start := time.monotonic()
-        ) < self.deadline:
-            if (
-                row.findings
-                and (series.endless or len(row.findings) >= _MOST_GIVEN)
-                and not self.settings.keep_going
-            ):
-                return
-            goes_on = not (made := series.make(number)) or self._try_case(row, series, made)
+        first, start = row.tried.get(series.name, 0), time.monotonic()
+        if first >= length or self._has_ended(row, series):
+            return
+        for number, made in enumerate(self._cases(series, range(first, length)), first):
+            goes_on = not made or self._try_case(row, series, made)
             row.tried[series.name] = number + 1 if goes_on else 2**31
-            row.seconds += time.monotonic() - start
+            row.seconds, start = row.seconds + time.monotonic() - start, time.monotonic()
+            if not goes_on or self._has_ended(row, series):
+                return
+
+    def _has_ended(self, row: Row, series: Series) -> bool:
+        has_enough = bool(row.findings) and (series.endless or len(row.findings) >= _MOST_GIVEN)
+        return (has_enough and not self.settings.keep_going) or time.monotonic() >= self.deadline
+
+    def _cases(self, series: Series, numbers: range) -> Iterator[Made | None]:
+        """Each case is made while the driver works on the one before, if that is in another process."""
+        if not self.isolated:
+            yield from map(series.make, numbers)
+            return
+        made = series.make(numbers[0])
+        for number in numbers[1:]:
+            upcoming = self._maker.submit(series.make, number)
+            yield made
+            made = upcoming.result()
+        yield made
 
     def _try_case(self, row: Row, series: Series, made: Made) -> bool:
         """Count what comes of a case. Returns False if its series should end."""

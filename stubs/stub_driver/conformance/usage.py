@@ -23,6 +23,8 @@ LEAKS = {
 }
 #: A leak goes on through windows of so many rounds. A pool, a log or a cache fills up and stops.
 WARM_UP, WINDOWS = 4, (6, 25, 120, 500, 1250, 500)
+#: A cache of some dozen models is still filling in the third window, so there only this much proves a leak.
+_MORE_THAN_A_CACHE = {"bytes of heap": 2**28}
 
 
 class _Mallinfo(ctypes.Structure):
@@ -72,7 +74,8 @@ def leak(do_round: Callable[[], object], remote: Any) -> str | None:
         gains = {name: new - old for name, new, old in zip(LEAKS, after, before)}
         suspects, before = [name for name in suspects if gains[name] >= LEAKS[name][0] * rounds], after
         for name in suspects:
-            if window == len(WINDOWS) or (window > 2 and gains[name] >= LEAKS[name][1]):
+            proof = _MORE_THAN_A_CACHE.get(name, LEAKS[name][1]) if window == 3 else LEAKS[name][1]
+            if window == len(WINDOWS) or (window > 2 and gains[name] >= proof):
                 rate, total = gains[name] / rounds, sum(WINDOWS[:window])
                 return f"the process gains {rate:.6g} {name} in each round, and still does after {total}"
         if not suspects:
