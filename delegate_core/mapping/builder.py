@@ -318,6 +318,10 @@ class Builder:
             x = self.op(Op.EXPAND_DIMS, x, axis)
         return x
 
+    def copy(self, tensor: Tensor) -> Tensor:
+        """The same elements as the result of an operation, for where a constant or an input won't do."""
+        return self.reshape(self.op(Op.CAST, tensor, like=tensor), tensor.shape)
+
     def first(self, *ways: Callable[[], T]) -> T:
         """The result of the first way that is supported. If none is, the first one's refusal is raised."""
         refusals = []

@@ -139,3 +139,10 @@ def test_a_custom_op_becomes_a_vendor_operation(kind, vendor_kernel):
     ((x,),) = inputs = random_inputs(read(model), invocations=1)
     np.testing.assert_allclose(in_interpreter(model, delegate, inputs)[0][0], x / (1 + np.exp(-x)), 1e-6)
     assert became(delegate.report) == ["SWISH"]
+
+
+def test_a_mapping_can_copy_its_input_with_an_operation():
+    mappings, b = Mappings(), GraphBuilder()
+    mappings.maps("RELU")(lambda b, x: b.copy(x))
+    model = b.write(b.op("RELU", b.op("ABS", b.input((2, 3)))))
+    assert check(model, NnapiDelegate(driver="stub", mappings=mappings)).nodes[1].operations == ("CAST",)
