@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from nnapi_py import Memory, Runtime
 
 #: Smaller constants are not worth a place here.
-_LEAST_BYTES = 2**16
+_LEAST_BYTES = 2**14
 #: Pages that are never written cost nothing, and each block costs descriptors.
 _BLOCK_BYTES = 2**26
 _ALIGNMENT = 64
