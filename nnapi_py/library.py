@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, partial
@@ -99,6 +100,11 @@ class Library:
         own objects. Other threads wait for it, so it must not wait for them.
         """
         return work()
+
+    @contextmanager
+    def unbatched(self) -> Iterator[None]:
+        """Inside a batch's work, wait for each call's result. It is for calls that may well fail."""
+        yield
 
     @cached_property
     def exported_level(self) -> int:

@@ -20,8 +20,12 @@ _WEIGHT_TYPES = "int8", "uint8", "int4", "int2"
 
 def hybrid_weights(node: Node, subgraph: Subgraph) -> list[int]:
     """The quantised constants of a hybrid op, by tensor index. Any other node has none."""
+    return _quantized_constants(node, subgraph) if node.op in _HYBRID_OPS else []
+
+
+def _quantized_constants(node: Node, subgraph: Subgraph) -> list[int]:
     tensors = subgraph.tensors
-    if node.op not in _HYBRID_OPS or tensors[node.outputs[0]].dtype != "float32":
+    if tensors[node.outputs[0]].dtype != "float32":
         return []
     stored = ((index, tensors[index]) for index in node.inputs if index != ABSENT)
     return [
@@ -50,8 +54,10 @@ def without_hybrid_ops(graph: Graph, kept: frozenset[tuple[int, int]] = frozense
 def _without_hybrid_ops(subgraph: Subgraph, kept: set[int]) -> Subgraph:
     tensors, nodes = list(subgraph.tensors), list(subgraph.nodes)
     floats: dict[int, int] = {}
+    # A lookup is exact, but old runtimes read a table with a scale for each row as zeros.
+    ops = _HYBRID_OPS | {"EMBEDDING_LOOKUP"} if any(hybrid_weights(node, subgraph) for node in nodes) else ()
     for position, node in enumerate(nodes):
-        weights = [] if position in kept else hybrid_weights(node, subgraph)
+        weights = _quantized_constants(node, subgraph) if node.op in ops and position not in kept else []
         for index in weights:
             if index not in floats:
                 floats[index] = len(tensors)

@@ -34,8 +34,8 @@ class Block:
 
     def __init__(self, agent: Agent, start: int, size: int, address: Value, *owned: Any) -> None:
         self.start, self.size, self.address = start, size, address
-        #: The parts that are copied whole, as offsets of their start and end.
-        self.mirrored: list[tuple[int, int]] = []
+        #: Whether a `Mirror` moves its bytes, so that computations don't.
+        self.is_mirrored = False
         self._agent, self._owned = agent, owned
         self._ours = np.frombuffer(ffi.buffer(ffi.cast("char*", start), size), np.uint8)
         #: What the device's copy holds, as far as we know.
@@ -84,11 +84,6 @@ class Span(NamedTuple):
     def address(self) -> Value:
         return self.block.address.at(self.start)
 
-    def mirror(self) -> Span | None:
-        """The mirrored part of the block that it lies in, if any."""
-        around = (part for part in self.block.mirrored[:] if part[0] <= self.start and self.end <= part[1])
-        return next((Span(self.block, *part) for part in around), None)
-
     def needs_copy_from(self, other: Span) -> bool:
         """Whether the two share bytes in this process, but not on the device."""
         shift = other.block.start - self.block.start
@@ -97,6 +92,30 @@ class Span(NamedTuple):
             and self.start < other.end + shift
             and other.start + shift < self.end
         )
+
+
+class Mirror:
+    """The device's copy of a contiguous array. Computations use it, and only these methods move its bytes."""
+
+    def __init__(self, agent: Agent, span: Span) -> None:
+        self._agent, self._span = agent, span
+        span.block.is_mirrored = True
+
+    def send(self) -> None:
+        """Overwrite the device's copy with the array as it is now."""
+        with self._agent.turn():
+            self._agent.request.write(self._span.address, self._span.owner.data)
+
+    def fetch(self) -> Array:
+        """The device's bytes after the calls so far. They arrive with the next trip, such as `flush`."""
+        copy = np.empty(self._span.end - self._span.start, np.uint8)
+
+        def receive(_: int, answer: memoryview) -> None:
+            copy.data[:] = answer
+
+        with self._agent.turn():
+            self._agent.request.read(self._span.address, copy.size, receive)
+        return copy
 
 
 class Blocks:
@@ -114,17 +133,11 @@ class Blocks:
             if block.start <= start and start + size <= block.start + block.size
         ]
         if around:
-            return max(around, key=lambda span: (span.mirror() is not None, span.block.size))
+            return max(around, key=lambda span: (span.block.is_mirrored, span.block.size))
         pages = map_pages(self._agent, size + 3 * PAGE)
         block = Block(self._agent, start, size, pages.value.at(PAGE + start % PAGE), pages)
         self._live.add(block)
         return Span(block, 0, size, owner)
-
-    def mirror(self, array: Array) -> None:
-        """See `Remote.mirror`."""
-        block, start, end, _ = self.span(array.ctypes.data, array.nbytes, None)
-        block.mirrored.append((start, end))
-        weakref.finalize(array, lambda: block.mirrored.remove((start, end))).atexit = False
 
     def adopt(self, size: int, data: Resource, owner: Resource) -> tuple[Array, Block]:
         """An array here, and its block, for zeros that are at `data` on the device while `owner` lives."""

@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..library import Api, Library, is_stub_path
 from ..loader import Loader, stub_package
 from .agent import Agent
-from .blocks import Blocks
+from .blocks import Blocks, Mirror
 from .library import RemoteLibrary
 from .linker import RemoteLinker
 from .memory import DeviceMemories
@@ -88,22 +88,23 @@ class Remote:
         return self.agent.lost is not None
 
     def flush(self) -> None:
-        """Make the calls that free objects now. They otherwise wait for the next trip.
+        """Make now the calls that wait for the next trip, such as those that free objects.
 
         What the driver has printed so far is then left out of any later `DriverLostError`.
         """
         with self.agent.turn():
-            if self.agent.request.parts:
+            if self.agent.request.is_awaited:
                 self.agent.send()
         self.agent.link.printed = b""
 
-    def mirror(self, block: Array) -> None:
-        """While this contiguous array lives, copy all of it to and from any computation that uses a part.
+    def mirror(self, array: Array) -> Mirror:
+        """Take over the copying of a contiguous array, or of a whole memory's view, that executions use.
 
-        Otherwise only an execution's own bytes cross the link, which hides a driver's writes outside them.
+        Otherwise only an execution's own bytes cross the link, which hides a driver's writes outside them,
+        and each computation waits for its outputs.
         """
         with self.agent.turn():
-            self.blocks.mirror(block)
+            return Mirror(self.agent, self.blocks.span(array.ctypes.data, array.nbytes, array))
 
     def log(self) -> str:
         """With adb, the latest warnings and errors that the agent and drivers have put in logcat."""

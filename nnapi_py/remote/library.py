@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -77,6 +78,14 @@ class RemoteLibrary(Library):
     def batch(self, work: Callable[[], _Result]) -> _Result:
         return self.agent.batch(work)
 
+    @contextmanager
+    def unbatched(self) -> Iterator[None]:
+        deferring, self.agent.deferring = self.agent.deferring, False
+        try:
+            yield
+        finally:
+            self.agent.deferring = deferring
+
     def object_at(self, pointer: Any) -> RemoteObject:
         """The object that a pointer stands for."""
         found = self._objects.get(self._number(pointer))
@@ -127,15 +136,13 @@ class RemoteLibrary(Library):
             call = Call(self, arguments)
             for at, encode in enumerate(encoders(self.api.ffi, function)):
                 encode(call, at)
-            to_send, to_fetch = self._transfers(name, call)
+            to_send, to_fetch = (
+                [span for span in spans if not span.block.is_mirrored]
+                for spans in self._transfers(name, call)
+            )
             for span in to_send:
                 span.block.send(span.start, span.end)
-            waits = (
-                bool(call.reads or to_fetch)
-                or name in (*_COMPUTES, "Event_wait")
-                or function.returns != "int"
-            )
-            deferred = agent.deferring and not waits
+            deferred = agent.deferring and not (call.reads or to_fetch) and function.returns == "int"
             mode = Mode.DEFERRED if deferred else Mode.DRIVER
             into = call.made[0][1] if call.made else 0
             agent.request.call(address, *call.words, mode=mode, into=into, label=agent.label(function.name))
@@ -172,11 +179,9 @@ class RemoteLibrary(Library):
         used, written = {}, {}
         for holder in subject.with_earlier():
             for (role, _), span in holder.buffers.items():
-                mirror = span.mirror()
-                part = mirror or span
-                used[part[:3]] = part
-                if mirror or role == "Output":
-                    written[part[:3]] = part
+                used[span[:3]] = span
+                if role == "Output":
+                    written[span[:3]] = span
         return () if name == "Event_wait" else used.values(), () if name in _STARTS else written.values()
 
     def _record(self, name: str, call: Call, code: int) -> None:

@@ -89,8 +89,13 @@ class Request:
 
     def __init__(self) -> None:
         self.parts: list[bytes] = []
-        self.has_deferred_calls = False
+        self.has_deferred_calls = self._has_labels = False
         self._receivers: list[Receiver] = []
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether it calls the driver or reads anything, so that it matters when it is sent."""
+        return self._has_labels or bool(self._receivers)
 
     def _add(self, kind: int, *operands: Operand, mode: int = 0, into: int = 0, label: int = 0) -> None:
         command = _COMMAND.pack(kind, mode, len(operands), into, label)
@@ -106,6 +111,7 @@ class Request:
         address = FUNCTIONS[function] if isinstance(function, str) else function
         self._add(_CALL, address, *words, mode=mode, into=into, label=label)
         self.has_deferred_calls |= mode == Mode.DEFERRED
+        self._has_labels |= bool(label)
 
     def write(self, address: Value, data: Any) -> None:
         """Copy the bytes that `data` has now."""

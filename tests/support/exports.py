@@ -1,5 +1,6 @@
 """Exports models, builds them with their own Makefile, and runs the results beside the Python delegate."""
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -16,7 +17,8 @@ from delegate_core.runtimes import interpreter_module, make_interpreter
 
 
 def make(folder, *arguments):
-    done = subprocess.run(["make", "-s", "-C", folder, *arguments], capture_output=True, text=True)
+    alone = os.environ | {"MAKEFLAGS": ""}  # or the variables of `make test` would override the export's
+    done = subprocess.run(["make", "-s", "-C", folder, *arguments], capture_output=True, text=True, env=alone)
     assert (done.returncode, done.stderr) == (0, "")
 
 

@@ -79,6 +79,19 @@ class Layout(NamedTuple):
         layout.blocks[:] = layout.blocks or [end + _TAIL]
         return layout
 
+    def parts(self, blocks: Sequence[Array]) -> list[Array]:
+        """The bytes of each span."""
+        return [blocks[block][start : start + length] for block, start, length, _ in self.spans]
+
+    def views(self, blocks: Sequence[Array]) -> list[Array]:
+        """The array that each span begins with, or its bytes if it has none or is too short."""
+        return [
+            part
+            if like is None or like.nbytes > part.size
+            else part[: like.nbytes].view(like.dtype).reshape(like.shape)
+            for part, (*_, like) in zip(self.parts(blocks), self.spans)
+        ]
+
 
 def _length(array: Array, place: Place, is_output: bool) -> int:
     if place is Place.PADDED or (place is Place.ROOMY and is_output):
@@ -89,25 +102,17 @@ def _length(array: Array, place: Place, is_output: bool) -> int:
 
 
 class Buffers:
-    """The blocks of a layout. `inputs` and `outputs` are views of them, and every other byte is a guard."""
+    """The blocks of a layout. `inputs` are views of them. Every byte outside the spans is a guard."""
 
     def __init__(self, runtime: Runtime, layout: Layout, compilation: Compilation | None = None) -> None:
         self.layout, self._runtime = layout, runtime
         #: The shared memory that holds each block, if any does.
         self.memories: list[Memory] = []
         self._blocks = [self._allocate(size) for size in layout.blocks]
-        self._lent = [self._blocks[block][start : start + length] for block, start, length, _ in layout.spans]
-        views = [
-            lent
-            if like is None or like.nbytes > lent.size
-            else lent[: like.nbytes].view(like.dtype).reshape(like.shape)
-            for lent, (*_, like) in zip(self._lent, layout.spans)
-        ]
-        self.inputs, self.outputs = views[: layout.inputs], views[layout.inputs :]
+        self._lent = layout.parts(self._blocks)
+        self.inputs = layout.views(self._blocks)[: layout.inputs]
         self._on_device = self._device_memories(compilation) if compilation else []
-        if runtime.remote:
-            for block in self._blocks:
-                runtime.remote.mirror(block)
+        self._mirrors = [runtime.remote.mirror(block) for block in self._blocks] if runtime.remote else []
 
     def _allocate(self, size: int) -> Array:
         place = self.layout.place
@@ -142,13 +147,15 @@ class Buffers:
 
     def write(self, inputs: Sequence[Array | None], fill: int = FILL) -> Buffers:
         """Write these inputs, and set every other byte to `fill`."""
-        self.fill = fill
+        self._fill = fill
         for block in self._blocks:
             block[:] = fill
         for view, array in zip(self.inputs, inputs):
             if array is not None:
                 view[...] = array
         self._before = [block.copy() for block in self._blocks]
+        for mirror in self._mirrors:
+            mirror.send()
         for staged, memory in zip(self.memories[: self.layout.inputs], self._on_device):
             staged.copy_to(memory)
         return self
@@ -169,12 +176,30 @@ class Buffers:
                 execution.set_input(position, self.inputs[position] if is_whole else buffer)
         return execution
 
-    def check_guards(self, name: str = "input") -> None:
-        """Raise if anything but the outputs has changed. `name` is what to call the other buffers."""
+    def read(self) -> Contents:
+        """What the blocks hold now. A remote driver's bytes arrive only with the next trip."""
         count = self.layout.inputs
         for staged, memory in zip(self.memories[count:], self._on_device[count:]):
             memory.copy_to(staged)
-        for block, start, length, _ in self.layout.spans[count:]:
+        blocks = [mirror.fetch() for mirror in self._mirrors] or self._blocks
+        return Contents(self.layout, self._before, blocks, self._fill)
+
+    def close(self) -> None:
+        """Free the memories."""
+        for memory in (*self._on_device, *self.memories):
+            memory.close()
+
+
+class Contents:
+    """The blocks of a layout after an execution, and as they were `before`, when filled with `fill`."""
+
+    def __init__(self, layout: Layout, before: list[Array], blocks: list[Array], fill: int) -> None:
+        self._layout, self._before, self._blocks, self._fill = layout, before, blocks, fill
+        self._outputs = layout.views(blocks)[layout.inputs :]
+
+    def check_guards(self, name: str = "input") -> None:
+        """Raise if anything but the outputs has changed. `name` is what to call the other buffers."""
+        for block, start, length, _ in self._layout.spans[self._layout.inputs :]:
             self._before[block][start : start + length] = self._blocks[block][start : start + length]
         for number, (now, before) in enumerate(zip(self._blocks, self._before)):
             if (changed := now != before).any():
@@ -183,26 +208,21 @@ class Buffers:
 
     def _place(self, block: int, offset: int, name: str) -> str:
         position, span = min(
-            (found for found in enumerate(self.layout.spans) if found[1].block == block),
+            (found for found in enumerate(self._layout.spans) if found[1].block == block),
             key=lambda found: max(found[1].start - offset, offset + 1 - found[1].start - found[1].length),
         )
-        count = self.layout.inputs
+        count = self._layout.inputs
         label = f"{name} {position}" if position < count else f"output {position - count}"
         return f"offset {offset - span.start} of {label}, which has {span.length} bytes"
 
     def results(self) -> list[Array]:
         """Copies of the outputs. Any byte but 0 is a true boolean."""
-        return [np.array(view.view(np.uint8) != 0 if view.dtype == bool else view) for view in self.outputs]
+        return [np.array(view.view(np.uint8) != 0 if view.dtype == bool else view) for view in self._outputs]
 
     def untouched(self, position: int) -> Array:
         """For each element of an output, whether it still holds the fill."""
-        output = self.outputs[position].reshape(-1).view(f"u{self.outputs[position].itemsize}")
-        return output == int.from_bytes(bytes([self.fill]) * output.itemsize, "little")
-
-    def close(self) -> None:
-        """Free the memories."""
-        for memory in (*self._on_device, *self.memories):
-            memory.close()
+        output = self._outputs[position].reshape(-1).view(f"u{self._outputs[position].itemsize}")
+        return output == int.from_bytes(bytes([self._fill]) * output.itemsize, "little")
 
 
 def _before_unreadable_page(size: int) -> Array:

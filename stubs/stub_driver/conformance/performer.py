@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ from nnapi_py.comparison import EXACT, mismatch
 from nnapi_py.spec import DTYPES, Array, ChannelScales, ModelSpec
 
 from . import usage
-from .buffers import Buffers, Layout, Place
+from .buffers import Buffers, Contents, Layout, Place
 from .case import Broken
 from .reference import Tolerances, disagreement, specified
 from .samples import Sample
@@ -45,6 +45,8 @@ from .target import Subject
 
 #: How long after its execution has started a late fence is signalled.
 LATE_SECONDS = 0.05
+#: A remote driver's results are fetched together, until they come to this many bytes.
+_MOST_AWAITED = 2**19
 
 
 class Unavailable(Exception):
@@ -52,16 +54,25 @@ class Unavailable(Exception):
 
 
 class Performer:
-    """Holds the objects that steps have made, and the first results of each sample."""
+    """Holds the objects that steps have made, and the first results of each sample.
+
+    A remote driver is not waited for after each execution. Its results are checked by `settle`.
+    """
 
     def __init__(self, subject: Subject, tolerances: Tolerances) -> None:
         self._subject, self._runtime, self._tolerances = subject, subject.runtime, tolerances
+        #: The trial that the steps belong to, or else the one whose check has failed.
+        self.trial = ""
+        #: The checks that wait for a trip, each with its trial, and the bytes that they wait for.
+        self._awaited: list[tuple[str, Callable[[], None]]] = []
+        self._awaited_bytes = 0
         self._made: dict[Step, Any] = {}
         #: Each model's weights, the sample in each set of buffers, and each execution's event.
         self._weights: dict[Step, Buffers] = {}
         self._holding: dict[Step, Sample] = {}
         self._events: dict[Step, Any] = {}
         self._first: dict[Sample, list[Array]] = {}
+        self._supported: set[ModelSpec] = set()
         self._untouched: list[Array] = []
         self._meeting: threading.Barrier | None = None
         self._cache, self._cleanup = "", ExitStack()
@@ -70,6 +81,16 @@ class Performer:
         """Do the steps. Raises `Broken`, a `DriverError` or `Unavailable`."""
         for step in steps:
             _DOERS[type(step)](self, step)
+
+    def settle(self) -> None:
+        """Make the calls and the checks that still wait. Raises `Broken`."""
+        if self._runtime.remote:
+            self._runtime.remote.flush()
+        present, awaited, self._awaited, self._awaited_bytes = self.trial, self._awaited, [], 0
+        for trial, check in awaited:
+            self.trial = trial
+            check()
+        self.trial = present
 
     def close(self) -> None:
         """Free whatever is left, the latest first."""
@@ -90,8 +111,10 @@ class Performer:
         self._made[step] = (
             self._through_scratch(spec) if step.scratch else self._runtime.model(spec, memories)
         )
-        if step.optional and not self._subject.supports(self._made[step]):
-            raise Unavailable
+        if step.optional and step.spec not in self._supported:
+            if not self._subject.supports(self._made[step]):
+                raise Unavailable
+            self._supported.add(step.spec)
 
     def _through_scratch(self, spec: ModelSpec) -> Model:
         model, scratch = self._runtime.model(), np.zeros(MAX_COPIED_VALUE_SIZE, np.uint8)
@@ -128,7 +151,8 @@ class Performer:
                 self._made[step] = self._runtime.restore(compilation.store())  # type: ignore[attr-defined]
 
     def _open_burst(self, step: OpenBurst) -> None:
-        with _tolerated(not self._subject.has_made_a_burst):
+        is_first = not self._subject.has_made_a_burst
+        with _tolerated(is_first), self._runtime.library.unbatched() if is_first else nullcontext():
             self._made[step] = self._made[step.compilation].burst()
         self._subject.has_made_a_burst = True
 
@@ -160,7 +184,7 @@ class Performer:
             after = [self._events[step.after]] if step.after else []
             self._events[step.execution] = execution.start(after if step.mode is Mode.FENCED else None)
         elif step.execution.buffers.place is Place.SHORT:
-            with suppress(OutputInsufficientSizeError):
+            with suppress(OutputInsufficientSizeError), self._runtime.library.unbatched():
                 execution.compute()
                 raise Broken("builds", "an execution succeeded although its outputs were too short")
         else:
@@ -187,33 +211,43 @@ class Performer:
     def _finish(self, step: Finish) -> None:
         bind = step.execution
         execution, buffers, sample = self._made[bind], self._made[bind.buffers], self._holding[bind.buffers]
+        is_short = bind.buffers.place is Place.SHORT
         if bind in self._events:
             with self._events.pop(bind) as event:
                 event.wait()
-        buffers.check_guards()
-        if bind.compilation.model in self._weights:
-            self._weights[bind.compilation.model].check_guards("constant")
         if bind.timed:
             hardware, driver = (
                 execution.duration_ns(kind) for kind in (Duration.ON_HARDWARE, Duration.IN_DRIVER)
             )
             if hardware is not None and driver is not None and hardware > driver:
                 raise Broken("agrees", f"it took {hardware} ns on the hardware, but only {driver} ns in all")
-        if bind.buffers.place is Place.SHORT:
-            return
-        if not sample.has_fixed_outputs and self._runtime.has("Execution_getOutputOperandRank"):
+        if not (is_short or sample.has_fixed_outputs) and self._runtime.has("Execution_getOutputOperandRank"):
             for position in specified(sample.case):
                 if (shape := execution.output_shape(position)) != (wanted := sample.expected[position].shape):
                     raise Broken("agrees", f"output {position} has the shape {shape}, not {wanted}")
-        self._check_results(sample, buffers, step.check)
+        self._check(
+            buffers, Contents.check_guards if is_short else partial(self._check_results, sample, step.check)
+        )
+        if weights := self._weights.get(bind.compilation.model):
+            self._check(weights, partial(Contents.check_guards, name="constant"))
 
-    def _check_results(self, sample: Sample, buffers: Buffers, check: Check) -> None:
-        results, first, positions = buffers.results(), self._first.get(sample), specified(sample.case)
+    def _check(self, buffers: Buffers, check: Callable[[Contents], None]) -> None:
+        if not self._runtime.remote:
+            check(buffers.read())
+            return
+        self._awaited.append((self.trial, partial(check, buffers.read())))
+        self._awaited_bytes += sum(buffers.layout.blocks)
+        if self._awaited_bytes > _MOST_AWAITED:
+            self.settle()
+
+    def _check_results(self, sample: Sample, check: Check, contents: Contents) -> None:
+        contents.check_guards()
+        results, first, positions = contents.results(), self._first.get(sample), specified(sample.case)
         if check is Check.KEEP:
-            self._first[sample], self._untouched = results, [*map(buffers.untouched, positions)]
+            self._first[sample], self._untouched = results, [*map(contents.untouched, positions)]
             return
         for position, before in zip(positions, self._untouched) if check is Check.CONFIRM else ():
-            if (unwritten := before & buffers.untouched(position)).any():
+            if (unwritten := before & contents.untouched(position)).any():
                 share = f"{unwritten.sum()} of {unwritten.size} elements"
                 raise Broken(
                     "writes", f"output {position}: {share} are unwritten, from element {unwritten.argmax()}"
@@ -244,8 +278,13 @@ class Performer:
             self.perform(step.steps)
 
     def _watch(self, step: Watch) -> None:
-        do_round = partial(self._runtime.library.batch, partial(self.perform, step.steps))
-        if step.steps and (problem := usage.leak(do_round, self._runtime.remote)):
+        def repeat(times: int) -> None:
+            for _ in range(times):
+                self._supported.clear()  # a support query may be what leaks
+                self.perform(step.steps)
+            self.settle()
+
+        if step.steps and (problem := usage.leak(repeat, self._runtime.remote)):
             raise Broken("frees", problem)
 
     def _together(self, step: Together) -> None:

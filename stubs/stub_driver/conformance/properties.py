@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 
 from nnapi_py import DriverError
 
@@ -11,7 +12,6 @@ from .case import Broken, Case
 from .performer import Performer, Unavailable
 from .reference import Tolerances, disagreement
 from .sequences import Walk
-from .steps import Step, Together, Watch
 from .target import Subject
 from .trials import NEW_INPUTS, TRIALS, Setup, possible
 
@@ -31,33 +31,48 @@ def check(subject: Subject, case: Case, tolerances: Tolerances) -> bool:
     if case.mistake:
         _check_rejected(subject, case)
         return True
-    setup = Setup(case, subject.info.abilities)
-    with closing(Performer(subject, tolerances)) as performer:
-
-        def perform(steps: Iterable[Step]) -> None:
-            listed = list(steps)
-            if any(isinstance(step, Together | Watch) for step in listed):
-                performer.perform(listed)  # a batch would keep other threads out, and delay frees
-            else:
-                subject.runtime.library.batch(lambda: performer.perform(listed))
-
-        with _failing("compiles"):
-            try:
-                perform([setup.model] if case.calls else [setup.model, setup.compilation])
-            except Unavailable:
-                return False
-        if case.calls:
-            with _failing("calls"):
-                results = Walk(subject, case, setup.sample.expected).run()
-            if problem := disagreement(case, results, setup.sample.expected, tolerances):
-                raise Broken("calls", problem)
-            return True
-        with _failing("runs"):
-            perform(setup.first_runs())
-        for name in trials_of(case, subject.info.abilities):
-            with _in_trial(name), _failing(TRIALS[name].property), suppress(Unavailable):
-                perform(TRIALS[name].steps(setup))
+    work = partial(
+        _check_calls if case.calls else _check_trials, subject, Setup(case, subject.info.abilities)
+    )
+    try:
+        subject.runtime.library.batch(partial(work, tolerances))
+    except Unavailable:
+        return False
     return True
+
+
+def _check_calls(subject: Subject, setup: Setup, tolerances: Tolerances) -> None:
+    case, expected = setup.case, setup.sample.expected
+    with closing(Performer(subject, tolerances)) as performer, _failing("compiles"):
+        performer.perform([setup.model])
+    with _failing("calls"):
+        results = Walk(subject, case, expected).run()
+    if problem := disagreement(case, results, expected, tolerances):
+        raise Broken("calls", problem)
+
+
+def _check_trials(subject: Subject, setup: Setup, tolerances: Tolerances) -> None:
+    performer = Performer(subject, tolerances)
+    with _naming_the_trial(performer), _settling(performer), closing(performer):
+        with _failing("compiles"):
+            performer.perform([setup.model, setup.compilation])
+        with _failing("runs"):
+            performer.perform(setup.first_runs())
+        for name in trials_of(setup.case, subject.info.abilities):
+            performer.trial = name
+            with _failing(TRIALS[name].property), suppress(Unavailable):
+                performer.perform(TRIALS[name].steps(setup))
+
+
+@contextmanager
+def _settling(performer: Performer) -> Iterator[None]:
+    """Make the checks that still wait. They come before any failure that was seen without waiting."""
+    try:
+        yield
+    except Broken:
+        performer.settle()
+        raise
+    performer.settle()
 
 
 @contextmanager
@@ -70,11 +85,13 @@ def _failing(property: str) -> Iterator[None]:
 
 
 @contextmanager
-def _in_trial(name: str) -> Iterator[None]:
+def _naming_the_trial(performer: Performer) -> Iterator[None]:
     """Name the trial in a failure. Wrong results count against its property, since plain ones were right."""
     try:
         yield
     except Broken as broken:
+        if not (name := performer.trial):
+            raise
         property = broken.property if broken.property == "writes" else TRIALS[name].property
         raise Broken(property, f"with {name}: {broken.message}", broken.call, trial=name) from None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,8 +59,11 @@ class Walk:
                     self._reach(When.EXECUTION_OPEN)
                     self.buffers.lend(self.execution).compute()
                     self._reach(When.EXECUTION_DONE)
-        self.buffers.check_guards()
-        return self.buffers.results()
+        contents = self.buffers.read()
+        if self.subject.runtime.remote:
+            self.subject.runtime.remote.flush()
+        contents.check_guards()
+        return contents.results()
 
     def _build(self) -> None:
         for operand in self.spec.operands:
@@ -83,7 +87,8 @@ class Walk:
     def _make(self, name: str, call: ExtraCall) -> None:
         """Neuron documents no result codes, so there any refusal will do."""
         try:
-            call.make(self)
+            with self.subject.runtime.library.unbatched() if call.result else nullcontext():
+                call.make(self)
         except DriverError as error:
             result = error.result.name if error.result else error.code
             if result != call.result and (self.subject.runtime.backend == "nnapi" or not call.result):

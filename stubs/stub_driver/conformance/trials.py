@@ -387,7 +387,7 @@ def _crowd_of_memories(setup: Setup) -> Steps:
     yield from map(Free, (*bursts, *crowd))
 
 
-@trial(THREADS, "shares", quick=False)
+@trial(THREADS, "shares", "local", quick=False)
 def _threads(setup: Setup) -> Steps:
     """First they share one compilation, and then each builds, compiles and runs a model of its own."""
     pairs = islice(cycle((setup.sample, setup.other)), _THREAD_COUNT)

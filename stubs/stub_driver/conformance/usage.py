@@ -61,15 +61,13 @@ def _measure(remote: Any, thorough: bool) -> list[int]:
     return [descriptors, numbers.get("Threads", 0), heap, numbers.get("VmSize", 0) * 1024]
 
 
-def leak(do_round: Callable[[], object], remote: Any) -> str | None:
-    """What piles up when `do_round` is called over and over, or None."""
-    for _ in range(WARM_UP):
-        do_round()
+def leak(repeat: Callable[[int], object], remote: Any) -> str | None:
+    """What piles up over many rounds of some work, or None. `repeat` does the given number of rounds."""
+    repeat(WARM_UP)
     suspects = [*LEAKS]
     before = _measure(remote, thorough=False)
     for window, rounds in enumerate(WINDOWS, 1):
-        for _ in range(rounds):
-            do_round()
+        repeat(rounds)
         after = _measure(remote, thorough=window > 1)
         gains = {name: new - old for name, new, old in zip(LEAKS, after, before)}
         suspects, before = [name for name in suspects if gains[name] >= LEAKS[name][0] * rounds], after

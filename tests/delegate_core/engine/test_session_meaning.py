@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import stub_driver
 from delegate_core import NnapiDelegate, NothingDelegatedWarning, Session
 from delegate_core.graph import Graph, GraphBuilder, Signature, write
+from delegate_core.testing.strategies.draft import OLD_RUNTIME
 from nnapi_py import InputError
 from stub_driver import Device, Profile
 from support.delegates import X, chain
@@ -50,8 +51,10 @@ def model():
 MODEL, NODES = model(), [(subgraph, node) for subgraph in (0, 2) for node in range(10)]
 #: It refuses the TILE of a chunk that is longer than 4.
 SMALL = Profile("small", devices=[Device(max_tensor_bytes=512)])
+#: tflite-runtime prepares the nodes after a variable's handle only when it runs them, and so objects later.
+BAD_RESIZE = [] if OLD_RUNTIME else ["bad resize"]
 CALLS = st.tuples(
-    st.sampled_from(["run", "run", "invoke", "resize", "bad resize", "reset", "submit"]),
+    st.sampled_from(["run", "run", "invoke", "resize", *BAD_RESIZE, "reset", "submit"]),
     st.sampled_from([None, "a", "b"]),
     st.sampled_from([1, 2, 6]),
 )
@@ -99,7 +102,7 @@ def test_any_calls_give_what_tflites_kernels_alone_give(script, skipped, small):
     for (arrays, valid), (right_arrays, right_valid) in zip(actual, expected, strict=True):
         assert valid == right_valid
         for array, right in zip(arrays, right_arrays, strict=True):
-            np.testing.assert_allclose(array, right, rtol=1e-5, strict=False)
+            np.testing.assert_allclose(array, right, rtol=1e-5)
             assert array.shape == right.shape
 
 

@@ -120,11 +120,11 @@ def test_a_stray_index_is_an_error(op, position, profile):
         )
         if ((indexes >= 0) & (indexes < limits)).all():
             return
-        with Session(write(case.graph), delegate) as session:
-            if session.report.fully_delegated:
-                with pytest.raises(DriverError):
-                    session.run(*case.invocations[0])
-                errors.append(case)
+        model = write(case.graph)
+        if delegate.plan(model).report.fully_delegated:
+            with Session(model, delegate) as session, pytest.raises(DriverError):
+                session.run(*case.invocations[0])
+            errors.append(case)
 
     def is_fed(case):
         main = case.graph.subgraphs[0]

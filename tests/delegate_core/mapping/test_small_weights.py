@@ -111,14 +111,15 @@ def test_a_mapping_of_the_user_is_given_float_weights():
 
 
 MEASURE = """
-import json, resource, sys
+import json, re, sys
 import numpy as np
 from delegate_core import NnapiDelegate
 
 plan = NnapiDelegate(driver="stub").plan(sys.argv[1])
 arrays = [o.value for spec in plan.specs() for o in spec.operands if isinstance(o.value, np.ndarray)]
 sent = sum({array.ctypes.data: array.nbytes for array in arrays}.values())
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+# getrusage would count the peak of the parent too.
+peak = int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]) * 1024
 print(json.dumps([plan.report.fully_delegated, len(plan.specs()), sent, peak]))
 """
 

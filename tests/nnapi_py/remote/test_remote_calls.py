@@ -103,8 +103,12 @@ def test_a_mirrored_block_shows_an_overrun(shared):
         runtime = nnapi_py.load("stub", remote="local")
     block = runtime.memory(512).view() if shared else np.zeros(512, np.uint8)
     block[:] = 0xA5
-    runtime.remote.mirror(block)
+    mirror = runtime.remote.mirror(block)
+    mirror.send()
     add_model(runtime).compile("stub-npu").bind([X, X], [block[128:192].view(np.float32)]).invoke()
+    assert (block == 0xA5).all()
+    block = mirror.fetch()
+    runtime.remote.flush()
     assert_array_equal(block[128:192].view(np.float32), 2 * X)
     assert (block[192:196] != 0xA5).any()
     assert (block[196:] == 0xA5).all()
