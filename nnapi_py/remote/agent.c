@@ -195,7 +195,7 @@ static void work(void) {
                          open, ioctl, syscall, ftruncate, setenv, mkdir, system, save_file, load_file,
                          count_descriptors, measure_heap};
     for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) slots[FIRST_FUNCTION + i] = (Word)functions[i];
-    answers = calloc(answers_room = 1 << 20, 1); /* so that its growth is rarely taken for a driver's leak */
+    answers = calloc(answers_room = 1 << 23, 1); /* so that its growth is rarely taken for a driver's leak */
     prctl(1 /* PR_SET_PDEATHSIG */, 9);
     setrlimit(4 /* RLIMIT_CORE */, (unsigned long[]){0, 0});
     Reply hello = {DONE, getpid(), (Word)slots};

@@ -46,7 +46,7 @@ from .target import Subject
 #: How long after its execution has started a late fence is signalled.
 LATE_SECONDS = 0.05
 #: A remote driver's results are fetched together, until they come to this many bytes.
-_MOST_AWAITED = 2**19
+_MOST_AWAITED = 2**22
 
 
 class Unavailable(Exception):

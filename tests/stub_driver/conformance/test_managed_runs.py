@@ -63,10 +63,11 @@ def test_one_run_finds_all_that_the_next_must_know():
     assert (report.rows[0].status, report.unused_known) == ("known", [])
 
 
-def test_a_support_library_and_a_runtime_without_bursts_pass(tmp_path):
+@pytest.mark.parametrize("remote", [None, "local"])
+def test_a_support_library_and_a_runtime_without_bursts_pass(remote, tmp_path):
     library = build_support_library(tmp_path, stub_driver.library_path())
     with stub_driver.inject(Fail("Burst_create")):
-        report = conform(library, ops="LOGICAL_NOT", examples=2)
+        report = conform(library, ops="LOGICAL_NOT", examples=2, remote=remote)
     assert report.ok
     assert "asynchronous" not in report.driver.abilities
 
