@@ -146,12 +146,13 @@ def transpose_convolution(op: Draft) -> None:
 
 @recipe(Op.AVERAGE_POOL_2D, Op.MAX_POOL_2D, Op.L2_POOL_2D)
 def pooling(op: Draft) -> None:
-    """Some windows cover the whole image, as at the end of a classifier."""
+    """Some windows cover the whole image, as at the end of a classifier: half of them, if it is large."""
     squares = op.definition.code == Op.L2_POOL_2D
     x, (_, height, width, _) = _image(op, reach=op.reach(8, 8 if squares else 2**7), coarse=squares)
-    if op.flag(4) and op.setting("padding") != Padding.SAME and height * width <= _MOST_TERMS:
+    if op.flag(2 if height * width > 64 else 6) and height * width <= _MOST_TERMS:
         window = height, width
-        op.set(stride_h=1, stride_w=1)
+        strides = window if op.setting("padding") == Padding.SAME else (1, 1)
+        op.set(stride_h=strides[0], stride_w=strides[1])
     else:
         window = _windows(op, height, width, max(20 * Sizes.LAYER.value // math.prod(x.shape), 1))
     op.set(filter_h=window[0], filter_w=window[1])
