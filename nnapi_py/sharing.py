@@ -50,6 +50,17 @@ def create_shared_memory(size: int) -> int:
     return fd
 
 
+def write_at(fd: int, offset: int, data: memoryview) -> None:
+    """Copy bytes into shared memory. A write spares the fault that a mapping takes for each page."""
+    if android.on_android():  # its shared memory can be written only through a mapping
+        with mmap.mmap(fd, offset + data.nbytes) as mapping:
+            mapping[offset:] = data
+    else:
+        with open(fd, "wb", closefd=False) as memory:
+            memory.seek(offset)
+            memory.write(data)
+
+
 def protection(writable: bool) -> int:
     """The `prot` argument of mmap."""
     return mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)

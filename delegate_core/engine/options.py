@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from nnapi_py.codes import LATEST_FEATURE_LEVEL
 from nnapi_py.fields import Check, Checked, choice, flag, one_or_more, optional, require, sequence, whole
 from nnapi_py.spec import Array
 
 from ..mapping.registry import Mappings
-from .settings import MadeFor
+
+if TYPE_CHECKING:
+    from .settings import MadeFor
 
 #: As `driver`, plans for a device that takes all that its feature level allows. Nothing can run.
 NO_DRIVER = "none"

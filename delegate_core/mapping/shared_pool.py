@@ -25,7 +25,7 @@ class _Block:
     def __init__(self, size: int) -> None:
         self.fd, self.process = sharing.create_shared_memory(size), os.getpid()
         self.close = weakref.finalize(self, os.close, self.fd)
-        self.mapping = sharing.map_descriptor(self.fd, size, writable=True)
+        self.mapping = sharing.map_descriptor(self.fd, size, writable=False)
         self.free: Array = np.frombuffer(self.mapping, np.uint8)
         self.memory: Memory | None = None
 
@@ -49,10 +49,9 @@ class SharedPool:
             except OSError:  # as under a limit on the size of files
                 return array
             self._blocks.append(block)
+        sharing.write_at(block.fd, len(block.mapping) - block.free.size, np.ascontiguousarray(array).data)
         copy = block.free[: array.nbytes].view(array.dtype).reshape(array.shape)
         block.free = block.free[-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT :]
-        copy[...] = array
-        copy.flags.writeable = False
         return copy
 
     def memories(self, runtime: Runtime) -> list[Memory]:

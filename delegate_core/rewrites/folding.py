@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,9 @@ from ..graph.codes import NUMPY_TYPES
 from ..graph.model import Node, Tensor
 from .folds import ARITHMETIC, MOVES
 from .rules import INCONSISTENT
-from .weights import Scattered, dequantize
+from .weights import Scattered, densify, dequantize
+
+T = TypeVar("T")
 
 #: The most elements in a result that is larger than its inputs together, as FILL's is.
 MAX_GROWTH = 1 << 20
@@ -27,7 +29,7 @@ _FREE_BYTES = 256
 _WORTH_KEEPING = 1 << 14
 
 #: `memo(weights, key, make)` gives `make()`, or what that gave before for the same weights and key.
-Memo: TypeAlias = Callable[[Tensor, Hashable, Callable[[], Array]], Array]
+Memo: TypeAlias = Callable[[Tensor, Hashable, Callable[[], Any]], Any]
 
 #: These read only their input's shape.
 SHAPE_READERS = frozenset({"SHAPE", "RANK", "ZEROS_LIKE"})
@@ -58,7 +60,7 @@ class Folder:
             if node.op == "DEQUANTIZE":
                 results = [self._once(self._dequantize, "decoded", *inputs)]
             elif node.op == "DENSIFY":
-                results = [self._once(self._densify, "dense", *inputs)]
+                results = [self._densify(*inputs)]
             else:
                 results = _compute(node, inputs, outputs[0])
             for result, output in zip(results, outputs, strict=True):
@@ -70,17 +72,16 @@ class Folder:
         self._results += results
         return results
 
-    def _once(self, decode: Callable[[Tensor], Array], key: str, weights: Tensor) -> Array:
+    def _once(self, decode: Callable[[Tensor], T], key: str, weights: Tensor) -> T:
         if self._memo is None or weights.size < _WORTH_KEEPING:
             return decode(weights)
         return self._memo(weights, key, lambda: decode(weights))
 
     def _densify(self, tensor: Tensor) -> Array:
-        scattered = Scattered.of(tensor)
-        dense = scattered.dense(tensor.shape, scattered.values.dtype)
-        if tensor.dtype == "float16":
-            self._last_sparse = dense, scattered
-        return dense
+        if tensor.dtype != "float16":
+            return self._once(densify, "dense", tensor)
+        self._last_sparse = self._once(_dense_and_scattered, "dense and scattered", tensor)
+        return self._last_sparse[0]
 
     def _dequantize(self, tensor: Tensor) -> Array:
         if self._last_sparse and tensor.data is self._last_sparse[0]:
@@ -107,6 +108,11 @@ class Folder:
             return 0
         self._counted[id(owner)] = owner
         return owner.nbytes
+
+
+def _dense_and_scattered(tensor: Tensor) -> tuple[Array, Scattered]:
+    scattered = Scattered.of(tensor)
+    return scattered.dense(tensor.shape, scattered.values.dtype), scattered
 
 
 def _compute(node: Node, inputs: Sequence[Tensor], output: Tensor) -> list[Array]:

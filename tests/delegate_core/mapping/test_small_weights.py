@@ -118,6 +118,8 @@ from delegate_core import NnapiDelegate
 plan = NnapiDelegate(driver="stub").plan(sys.argv[1])
 arrays = [o.value for spec in plan.specs() for o in spec.operands if isinstance(o.value, np.ndarray)]
 sent = sum({array.ctypes.data: array.nbytes for array in arrays}.values())
+for array in arrays:  # shared memory counts only once it has been read
+    array.max()
 # getrusage would count the peak of the parent too.
 peak = int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]) * 1024
 print(json.dumps([plan.report.fully_delegated, len(plan.specs()), sent, peak]))
