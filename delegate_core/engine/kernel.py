@@ -38,6 +38,9 @@ class Kernel(SimpleDelegateKernel):
 
     def prepare(self, context: Context) -> None:
         plan = self._plan(context)
+        for index in self.partition.outputs:
+            if plan.subgraph.tensors[index].dtype == "resource":  # a handle of a variable that we keep
+                context.tensor(index).mark_unused()
         # TFLite lets a caller allocate for placeholders that can't run, and resize afterwards.
         is_placeholder = self._region.is_unresized(lambda index: context.tensor(index).shape)
         if not (plan.refusals and is_placeholder and not self._executable.state):

@@ -110,6 +110,12 @@ class LiveTensor:
             raise ValueError(f"tensor {self.index} is a constant or a variable, so it can't be made dynamic")
         struct.allocation_type, struct.data = abi.DYNAMIC, 0
 
+    def mark_unused(self) -> None:
+        """Say, in `prepare`, that a dynamic output never gets a value, so that no node waits for it."""
+        self._check_preparing("be marked as unused")
+        if self.dynamic and not self.address:
+            self._struct.allocation_type = abi.ARENA_RW
+
     @property
     def _struct(self) -> Any:
         return self._context._c.tensors[self.index]

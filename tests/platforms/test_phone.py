@@ -25,7 +25,7 @@ ON_A_PHONE = """
     sys.addaudithook(watch)
     sys.getandroidapilevel = lambda: 33
     sys.modules["ai_edge_litert"] = sys.modules["tflite_runtime"] = sys.modules["stub_driver"] = None
-    del os.memfd_create
+    vars(os).pop("memfd_create", None)
 
     import nnapi_py
     from delegate_core import NnapiDelegate, Session

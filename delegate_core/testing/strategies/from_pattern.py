@@ -14,6 +14,8 @@ import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
+from nnapi_py.quantization import to_stored
+
 from ...graph.model import Node, Tensor
 from ...graph.options import BUILTIN_CODES, make_options
 from ...mapping.pattern_kinds import Absent, Chain, Either, Leaf, Named, Operator, Output, Pattern
@@ -228,5 +230,4 @@ def _literal(value: Any, like: Tensor) -> Tensor:
     if not like.scale:
         return Tensor(like.dtype, value.shape, data=value.astype(like.dtype))
     scale, zero_point = float(np.float32(np.abs(value).max() / 64)) or 1.0, 128 * (like.dtype == "uint8")
-    data = np.asarray(np.rint(value / scale) + zero_point, like.dtype)
-    return Tensor(like.dtype, value.shape, scale, zero_point, data)
+    return Tensor(like.dtype, value.shape, scale, zero_point, to_stored(value, like.dtype, scale, zero_point))

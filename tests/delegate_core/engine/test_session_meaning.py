@@ -6,13 +6,12 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import stub_driver
 from delegate_core import NnapiDelegate, NothingDelegatedWarning, Session
 from delegate_core.graph import Graph, GraphBuilder, Signature, write
-from delegate_core.testing.strategies.draft import OLD_RUNTIME
 from nnapi_py import InputError
 from stub_driver import Device, Profile
 from support.delegates import X, chain
@@ -51,10 +50,8 @@ def model():
 MODEL, NODES = model(), [(subgraph, node) for subgraph in (0, 2) for node in range(10)]
 #: It refuses the TILE of a chunk that is longer than 4.
 SMALL = Profile("small", devices=[Device(max_tensor_bytes=512)])
-#: tflite-runtime prepares the nodes after a variable's handle only when it runs them, and so objects later.
-BAD_RESIZE = [] if OLD_RUNTIME else ["bad resize"]
 CALLS = st.tuples(
-    st.sampled_from(["run", "run", "invoke", "resize", *BAD_RESIZE, "reset", "submit"]),
+    st.sampled_from(["run", "run", "invoke", "resize", "bad resize", "reset", "submit"]),
     st.sampled_from([None, "a", "b"]),
     st.sampled_from([1, 2, 6]),
 )
@@ -87,6 +84,7 @@ def history(session, script):
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@example([("run", None, 1), ("bad resize", None, 1)], {(0, 2)}, False)
 @given(st.lists(CALLS, min_size=2, max_size=8), st.sets(st.sampled_from(NODES), max_size=3), st.booleans())
 def test_any_calls_give_what_tflites_kernels_alone_give(script, skipped, small):
     with Session(MODEL, NnapiDelegate(driver="stub", skip_nodes=NODES)) as on_cpu:

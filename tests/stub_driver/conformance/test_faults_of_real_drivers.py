@@ -66,6 +66,8 @@ FAULTS = {
     "page mapped for each convolution": ("CONV_2D", "frees"),
 }
 IN_GRAPHS = "more than 32 operations", "operand index in 8 bits"
+#: These need an unreadable page, a late fence or threads, which an agent is not given.
+ONLY_LOCALLY = {"whole vectors read", "fences ignored", "one scratch buffer for all threads"}
 QUICK = "first input kept for good", "whole vectors written", "softmax without the maximum"
 
 
@@ -126,6 +128,14 @@ def test_each_fault_is_found_when_its_operation_is_named(name, wrapper, monkeypa
     finding = first_finding(wrapper, ops=FAULTS[name][0])
     assert finding.property in properties_of(name), finding
     assert_reproduces_in_c(finding, wrapper, tmp_path)
+
+
+@pytest.mark.optin
+@pytest.mark.parametrize("name", sorted(FAULTS.keys() - ONLY_LOCALLY))
+def test_each_fault_is_found_through_an_agent(name, wrapper, monkeypatch):
+    monkeypatch.setenv("FAULT", name)
+    finding = first_finding(wrapper, ops=FAULTS[name][0], remote="local", shrink_seconds=0)
+    assert finding.property in properties_of(name), finding
 
 
 @pytest.mark.optin

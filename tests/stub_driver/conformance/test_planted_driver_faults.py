@@ -42,7 +42,6 @@ FAULTS = {
 }
 
 IN_COMBINED_ROWS = "only in a graph", "accepts a late call"
-THROUGH_AN_AGENT = "overrun", "unwritten output", "abort"
 
 
 class Found(Exception):
@@ -77,10 +76,7 @@ def test_a_planted_fault_is_found_and_shrunk(name):
     assert len(finding.operations) <= 2
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[pytest.mark.optin] * (name not in THROUGH_AN_AGENT)) for name in FAULTS],
-)
+@pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_is_found_through_an_agent(name):
     first_finding(name, remote="local", shrink_seconds=0)
 
