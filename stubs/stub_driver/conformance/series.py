@@ -12,12 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from neuron_py.table import NEURON
-from nnapi_py.codes import Op
+from nnapi_py.codes import MAX_COPIED_VALUE_SIZE, Op
 from nnapi_py.table import NNAPI
 from nnapi_py.table.checks import ZERO_POINTS
 from nnapi_py.table.parameters import F32, U8
 
 from .case import Case
+from .fusions import fusible
 from .known import CALLS, GRAPHS
 from .samples import Sample
 from .steps import Build
@@ -25,9 +26,9 @@ from .strategies.choices import Record, Rolled
 from .strategies.focus import Focus, Sizes, Values
 from .strategies.mistakes import with_mistake
 from .strategies.sketch import Sketch, Unfit
-from .strategies.valid import call_sequence, graph, one_operation
+from .strategies.valid import call_sequence, graph, one_operation, pair
 from .target import DriverInfo
-from .trials import RECOMPILING, THREADS, possible
+from .trials import OVERWRITTEN, RECOMPILING, THREADS, possible
 from .variants import Variant, variants
 
 #: What most networks are made of, and so what most of a driver's code is for.
@@ -126,25 +127,27 @@ class Schedule:
             Series("lasting", lasting, long_lived),
         ]
 
-    def combined(self, name: str, choices: Sequence[Variant]) -> Series:
+    def combined(self, name: str, choices: Sequence[Variant]) -> list[Series]:
         """The series of the row "graphs", "lifetime" or "calls", made of these operations and types."""
         length = _COMBINED_TIMES * (self.examples or 10)
         if name == GRAPHS:
-            return Series(name, length, partial(self._graph, choices))
+            pairs = fusible(choices)
+            count = length if self.examples else max(length, len(pairs))
+            return [
+                Series(name, length, partial(self._graph, choices)),
+                Series("pairs", count if pairs else 0, partial(self._pair, pairs)),
+            ]
         if name == CALLS:
             make = partial(call_sequence, choices=choices)
-            return Series(name, length, lambda number: self._made(f"{name} {number}", make))
+            return [Series(name, length, lambda number: self._made(f"{name} {number}", make))]
         slow = possible(self.info.abilities, quick=False)
         pool = [variant for variant in choices if variant.code in COMMON] or choices
 
         def lasting(number: int) -> Made | None:
             return self._lasting(f"{name} {number}", pool, [slow[number % len(slow)]], 3)
 
-        return Series(
-            name,
-            math.ceil(len(slow) * (self.examples or (30 if self._share > _FOR_COMMON else 10)) / 10),
-            lasting,
-        )
+        tenths = self.examples or (30 if self._share > _FOR_COMMON else 10)
+        return [Series(name, math.ceil(len(slow) * tenths / 10), lasting)]
 
     def _valid(self, variant: Variant, number: int) -> Made | None:
         laps, place = divmod(number, len(_ROUND))
@@ -185,6 +188,12 @@ class Schedule:
             f"graphs {number}", partial(graph, choices=choices, length=length), sizes, turn=number
         )
 
+    def _pair(self, pairs: Sequence[tuple[Variant, list[Variant]]], number: int) -> Made | None:
+        first, seconds = pairs[number % len(pairs)]
+        return self._made(
+            f"pairs {number}", partial(pair, first=first, seconds=seconds), attempts=3 * _ATTEMPTS
+        )
+
     def _lasting(self, key: str, choices: Sequence[Variant], trials: list[str], others: int) -> Made | None:
         """A model for slow trials. If it can, it has large constants, and results that show its inputs."""
         make = partial(one_operation, choices=choices)
@@ -206,6 +215,7 @@ class Schedule:
         sizes: Sizes = Sizes.SMALL,
         values: Values = Values.ORDINARY,
         turn: int = 0,
+        attempts: int = _ATTEMPTS,
     ) -> Made | None:
         quick = possible(self.info.abilities, quick=True)
         chosen = 3 if self._share > _FOR_COMMON and sizes.value <= Sizes.TILED.value else 1
@@ -217,10 +227,19 @@ class Schedule:
                 case = make(Sketch(choices, self.info.feature_level))
             except Unfit:
                 return None
-            return Made(replace(case, trials=trials), choices.record, partial(attempt, seed))
+            apt = [OVERWRITTEN] if OVERWRITTEN in quick and _fills_a_copy(case) else []
+            return Made(
+                replace(case, trials=(*dict.fromkeys([*trials, *apt]),)),
+                choices.record,
+                partial(attempt, seed),
+            )
 
-        attempts = (attempt(f"{self.seed} {key} {number}") for number in range(_ATTEMPTS))
-        return next(filter(None, attempts), None)
+        return next(filter(None, (attempt(f"{self.seed} {key} {n}") for n in range(attempts))), None)
+
+
+def _fills_a_copy(case: Case) -> bool:
+    """Whether a constant has the largest size that a driver must copy at once."""
+    return any(getattr(x.value, "nbytes", 0) == MAX_COPIED_VALUE_SIZE for x in case.spec.operands)
 
 
 def _telling(case: Case) -> tuple[bool, ...]:

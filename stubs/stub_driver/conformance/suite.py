@@ -110,8 +110,8 @@ class Suite:
     ) -> Row:
         """One of the rows "graphs", "lifetime" and "calls", with models made of `choices`."""
         row = row or Row(name)
-        if choices:
-            self._try(row, self._schedule().combined(name, choices), share)
+        for series in self._schedule().combined(name, choices) if choices else ():
+            self._try(row, series, share)
         return self._explained(row, "not supported" if choices else "no operation passed")
 
     def given(self, row: Row, cases: Sequence[Case], share: float = 1) -> Row:

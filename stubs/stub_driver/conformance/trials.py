@@ -85,6 +85,7 @@ class Trial(NamedTuple):
 #: The one trial that every case has.
 NEW_INPUTS = "new inputs"
 THREADS, RECOMPILING, AFTER_OTHERS = "threads", "compiling over and over", "other models before it"
+OVERWRITTEN = "small constants that are overwritten"
 #: By the names that cases and messages use.
 TRIALS: dict[str, Trial] = {}
 
@@ -192,7 +193,7 @@ def _changed_inputs(setup: Setup) -> Steps:
 
 def _in_flight(setup: Setup, mode: Mode, count: int) -> Steps:
     """Executions that are all bound, then all started, and then finished, the last one first."""
-    buffers = [Allocate(sample) for sample in islice(cycle((setup.sample, setup.other)), count)]
+    buffers = [Allocate(sample) for sample in islice(cycle(_thrice(setup)), count)]
     executions = [Bind(setup.compilation, each) for each in buffers]
     yield from (*buffers, *executions)
     for earlier, execution in zip([None, *executions], executions):
@@ -264,7 +265,7 @@ trial("weights in shared memory", "places", "nnapi")(
 )
 
 
-@trial("small constants that are overwritten", "places", "nnapi")
+@trial(OVERWRITTEN, "places", "nnapi")
 def _scratch(setup: Setup) -> Steps:
     """NNAPI copies a constant of up to 128 bytes during the call."""
     return afresh(setup.sample, Build(setup.case.spec, scratch=True))
@@ -378,7 +379,7 @@ def _crowd_of_executions(setup: Setup) -> Steps:
 @trial("a crowd of memories", "shares", quick=False)
 def _crowd_of_memories(setup: Setup) -> Steps:
     bursts = [OpenBurst(setup.compilation)] if "bursts" in setup.abilities else []
-    crowd = [Allocate(sample, Place.MEMORY) for sample in islice(cycle((setup.sample, setup.other)), _CROWD)]
+    crowd = [Allocate(sample, Place.MEMORY) for sample in islice(cycle(_thrice(setup)), _CROWD)]
     yield from (*crowd, *bursts)
     for burst in (None, *bursts, *bursts):
         for buffers in crowd:

@@ -66,8 +66,13 @@ FAULTS = {
     "page mapped for each convolution": ("CONV_2D", "frees"),
 }
 IN_GRAPHS = "more than 32 operations", "operand index in 8 bits"
-#: These need an unreadable page, a late fence or threads, which an agent is not given.
-ONLY_LOCALLY = {"whole vectors read", "fences ignored", "one scratch buffer for all threads"}
+#: These need an offset into a file, an unreadable page, a late fence or threads, which an agent isn't given.
+ONLY_LOCALLY = {
+    "file offset ignored",
+    "whole vectors read",
+    "fences ignored",
+    "one scratch buffer for all threads",
+}
 QUICK = "first input kept for good", "whole vectors written", "softmax without the maximum"
 
 

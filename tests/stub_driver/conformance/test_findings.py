@@ -42,7 +42,7 @@ def status_in_c(case, schedule, folder, *faults):
 @pytest.mark.parametrize("backend", ["nnapi", "neuron"])
 def test_every_quick_trial_passes_in_c(backend, tmp_path):
     schedule = schedule_for(backend)
-    case = schedule.combined("lifetime", variants("FULLY_CONNECTED")).make(0).case
+    case = schedule.combined("lifetime", variants("FULLY_CONNECTED"))[0].make(0).case
     assert status_in_c(replace(case, trials=None), schedule, tmp_path) == 0
 
 

@@ -31,6 +31,8 @@ _HIGHEST_RANK = 5
 _LARGEST_RESULT = 4 * Sizes.HUGE.value
 #: The width of the real range of a quantised tensor. Results both fit and saturate.
 _SPANS = (4.0, 15.3, 2.1, 7.7)
+#: With extreme scales, how a further input's range compares with the first one's.
+_RATIOS = 1, 1 / 50, 50
 #: What all of an operation's scales may be multiplied by.
 _UNITS = (1.0, 2.0**-6, 40.0, 1e-3, 2.0**-14, 1e3)
 #: With a smaller scale, an activation's limit is beyond int32, and Android's CPU device overflows.
@@ -275,6 +277,8 @@ class Draft:
         if self.values is Values.SCALES:
             zero_points = low, high, high, int(self.rng.integers(low, high, endpoint=True))
         span = self.pick(_SPANS) * self.unit
+        if self.values is Values.SCALES and self._given and parameter in self.signature.inputs:
+            span *= self.pick(_RATIOS)
         if self.result_reach and parameter in self.signature.outputs:
             shares = (0.1, 0.02, 8) if self.values is Values.LARGE else (2.0, 1.1, 4.3)
             span = self.result_reach * self.pick(shares)

@@ -42,7 +42,8 @@ def _windows(op: Draft, height: int, width: int, most: int) -> tuple[int, int]:
     Most windows are square, with the same settings along both sides, as those of real networks are.
     """
     sketch, overhangs = op.sketch, op.setting("padding") == Padding.SAME or "padding" not in op
-    common = sketch.focus.window()
+    dilates = "dilation_h" in op
+    common = None if dilates and sketch.focus.rare([1], one_in=2) else sketch.focus.window()
     square = sketch.count(2, common and 1, most=2) == 1
     sides: list[int] = []
     for side, size in (("h", height), ("w", width)):
@@ -52,7 +53,7 @@ def _windows(op: Draft, height: int, width: int, most: int) -> tuple[int, int]:
             limit = math.isqrt(most) if square else most // math.prod(sides)
             taps = sketch.count(4, wishes[0], min(max(limit, 1), 17))
             stride = sketch.count(3, wishes[1], 16)
-            dilation = sketch.count(2, wishes[2], 12) if f"dilation_{side}" in op else 1
+            dilation = sketch.count(2 if square else 4, wishes[2] if square else None, 12) if dilates else 1
         window = taps if overhangs else min(taps, (size - 1) // dilation + 1)
         op.set(**{f"stride_{side}": stride, f"dilation_{side}": dilation})
         if "padding" not in op:

@@ -89,6 +89,17 @@ def graph(sketch: Sketch, choices: Sequence[Variant], usual: int = 6, length: in
     return sketch.case()
 
 
+def pair(sketch: Sketch, first: Variant, seconds: Sequence[Variant]) -> Case:
+    """A model in which one of `seconds` reads the result of `first`. Now and then that result leaves too."""
+    between = _start(sketch, [first])
+    _offer(sketch, between, dict(zip(sketch.spec.inputs, sketch.inputs)))
+    fitting = [second for second in seconds if sketch.results and second.type == between[0].operand.type]
+    if not fitting or not (draft := _draft(sketch, fitting[0], between[0])).reads(between[0]):
+        raise Unfit
+    sketch.spec.outputs = [result.index for result in (*between * sketch.flag(5), *draft.finish())]
+    return sketch.case()
+
+
 def _offer(sketch: Sketch, results: list[Tensor], values: dict[int, Array]) -> None:
     """Compute the latest results, and let later operations read those that every driver agrees on."""
     spec = sketch.spec
