@@ -14,8 +14,8 @@ CLIENT_TESTS = tests/stub_driver/runtime/test_outside_clients.py
 ARM_TESTS = tests/nnapi_py/test_*.py tests/neuron_py tests/platforms/test_phone.py \
 	tests/delegate_core/engine/test_session.py tests/delegate_core/engine/test_in_interpreter.py \
 	tests/delegate_core/framework
-# qemu-user can't map a file's pages a second time, which one test relies on.
-ARM_LEFT_OUT = its_mapped_pages
+# qemu-user can't map a file's pages a second time, or start the ARM programs that a test has compiled.
+ARM_LEFT_OUT = its_mapped_pages or test_c_source
 
 .PHONY: demo test lint bench generate
 .PHONY: test-installs test-torch test-litert-compiler test-browser test-aarch64 test-arm32 test-mappings-long

@@ -44,6 +44,8 @@ class OutputAgreement(NamedTuple):
     outlier: str = ""
     #: The answer of the user's own comparator, which takes the place of the limit.
     accepted: bool | None = None
+    #: Why a right result could be over the limit all the same. `verify` then lets the nodes decide.
+    doubt: str = ""
 
     @property
     def agrees(self) -> bool:
@@ -58,9 +60,7 @@ class OutputAgreement(NamedTuple):
         return "agrees" if self.agrees else "differs" if self.judged else "can't be judged"
 
     def __str__(self) -> str:
-        limit = (
-            f"limit {self.limit:.3g}" if self.judged else f"but TFLite's kernels differ by {self.spread:.3g}"
-        )
+        limit = f"limit {self.limit:.3g}" if self.judged else f"but {self.doubt}"
         return f"{self.name!r}: error {self.error:.3g} against {self.nearest}, {limit}"
 
 
@@ -141,7 +141,7 @@ def model_agreement(
     ours = {name: errors(actual, runs) for name, runs in expected.items()}
     pairs = itertools.combinations([name for name in expected if name != DEQUANTIZED], 2)
     apart = {(a, b): errors(expected[a], expected[b]) for a, b in pairs}
-    verdicts = []
+    verdicts, computed = [], {index for node in main.nodes for index in node.outputs}.union(main.inputs)
     for position, tensor in enumerate(tensors):
         found = _judge(
             tensor.name,
@@ -150,10 +150,16 @@ def model_agreement(
             usual,
             rounds,
         )
+        if _holds_choices(tensor) and not all(_holds_choices(main.tensors[i]) for i in computed):
+            found = found._replace(doubt="rounding can change an index or a flag")
         verdicts.append(
             found._replace(limit=max(found.limit, floor), judged=found.judged or found.error <= floor)
         )
     return verdicts
+
+
+def _holds_choices(tensor: Tensor) -> bool:
+    return tensor.dtype in ("bool", "int32", "int64") and not tensor.quantized
 
 
 def _judge(
@@ -168,11 +174,14 @@ def _judge(
     spread = max((distance for pair, distance in apart.items() if outlier not in pair), default=0.0)
     if outlier and rounds and not spread:  # the other two may share code, and so round alike
         spread = max(apart.values())
+    sides_with_it = outlier and SPREAD_FACTOR * errors[outlier] < error
+    doubt = f"it is near {outlier}, which is far from the other kernels" if sides_with_it else ""
     if spread > _OUTLYING_FLOORS * floor:
         judged = not floor < error <= SPREAD_FACTOR * spread
-        return OutputAgreement(name, error, nearest, spread, floor, judged, outlier)
+        doubt = doubt if judged else f"TFLite's kernels differ by {spread:.2g}"
+        return OutputAgreement(name, error, nearest, spread, floor, judged, outlier, doubt=doubt)
     limit = max(floor, min(SPREAD_FACTOR * spread, HIGHEST_LIMIT))
-    return OutputAgreement(name, error, nearest, spread, limit, True, outlier)
+    return OutputAgreement(name, error, nearest, spread, limit, True, outlier, doubt=doubt)
 
 
 def _is_outlier(kernels: str, apart: dict[tuple[str, str], float], floor: float) -> bool:

@@ -9,8 +9,10 @@ import numpy as np
 from nnapi_py.codes import Activation, Op, OperandCode
 from nnapi_py.spec import DTYPES, Extension, Operand, Shape
 
+from .conversion import converted_constant
 from .dataflow import Dataflow, Lowered, Rule
 from .fragment import CONVERT
+from .operands import tensor_of
 
 _RESHAPES = (Op.RESHAPE, Op.EXPAND_DIMS, Op.SQUEEZE)
 _VIEWS = frozenset({*_RESHAPES, CONVERT})
@@ -64,6 +66,20 @@ def fold_constant_move(flow: Dataflow, operation: Lowered) -> int | None:
         return None
     data = np.ascontiguousarray(x.value.reshape(x.shape).transpose(order)).reshape(y.shape)
     return flow.add_value(y._replace(value=data))
+
+
+def fold_constant_conversion(flow: Dataflow, operation: Lowered) -> int | None:
+    """A converted constant is a constant."""
+    x, y = flow.values[operation.inputs[0]], flow.values[operation.outputs[0]]
+    if not isinstance(x.value, np.ndarray) or x.channels:
+        return None
+    try:
+        data = converted_constant(
+            tensor_of(x)._replace(data=x.value), tensor_of(y)._replace(shape=x.shape)
+        ).data
+    except ValueError:
+        return None
+    return flow.add_value(y._replace(value=np.asarray(data).reshape(y.shape)))
 
 
 def merge_reshapes(flow: Dataflow, operation: Lowered) -> Sequence[Lowered] | int | None:
@@ -244,7 +260,7 @@ RULES: dict[int | Extension, list[Rule]] = {
     **{code: [delay_reshape] for code in _ELEMENTWISE},
     **{code: [fuse_activation, delay_reshape] for code in _CLAMPS},
     **{code: [fold_constant_move, merge_reshapes] for code in _RESHAPES},
-    CONVERT: [fold_constant_move, merge_reshapes, merge_conversions],
+    CONVERT: [fold_constant_move, fold_constant_conversion, merge_reshapes, merge_conversions],
     Op.TRANSPOSE: [fold_constant_move, merge_transposes],
     Op.QUANTIZE: [cancel_requantization, delay_reshape],
     Op.FULLY_CONNECTED: [skip_reshape_into_rows],

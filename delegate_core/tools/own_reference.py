@@ -60,7 +60,10 @@ def judge_outputs(
 ) -> list[OutputAgreement]:
     """Each output against `own`, or else the CPU's, by the comparator or else by the usual limit."""
     if own is None:
-        found = cpu.agreement(actual, limits)
+        found = [
+            output._replace(judged=False) if output.differs and output.doubt else output
+            for output in cpu.agreement(actual, limits)
+        ]
     else:
         fp16 = limits.tolerance.fp16
         found = model_agreement(cpu.graph, actual[: len(own)], {OWN: own}, floor=limits.floor, fp16=fp16)

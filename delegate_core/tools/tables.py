@@ -33,8 +33,9 @@ def target(report: Report) -> str:
 
 
 def brief(name: str) -> str:
-    """The start of a tensor's name. Converters join the names of all the ops that they fuse."""
-    return name if len(name) <= _NAME_SHOWN else name[: _NAME_SHOWN - 3] + "..."
+    """The ends of a tensor's name. Converters join the names of its modules, and of the ops they fuse."""
+    start = _NAME_SHOWN // 3
+    return name if len(name) <= _NAME_SHOWN else f"{name[:start]}...{name[start + 3 - _NAME_SHOWN :]}"
 
 
 def size(count: int) -> str:
@@ -146,7 +147,8 @@ def outputs(verification: Verification) -> Table:
             f"{found.limit:.2g}" if found.judged and found.accepted is None else "",
             found.nearest,
             found.result
-            + f"; {found.outlier} is left out, as an outlier" * bool(found.outlier and found.judged),
+            + f"; {found.outlier} is left out, as an outlier" * bool(found.outlier and found.judged)
+            + f": {found.doubt}" * (not found.judged),
         ]
         for name, found in zip(names, verification.outputs)
     ]

@@ -137,7 +137,7 @@ class Verification:
             return f"FAILED: the outputs differ from {source}. {self._why_outputs_differ()}"
         unjudged = _count(sum(not output.agrees for output in self.outputs), "output")
         if not self.passed:
-            return f"NOT VERIFIED: TFLite's own kernels disagree on {unjudged}, and the nodes don't settle it"
+            return f"NOT VERIFIED: {unjudged} can't be judged, and the nodes don't settle it"
         nodes = _count(sum(node.status == AGREES for node in self.nodes), "node")
         if not all(output.agrees for output in self.outputs):
             return f"PASSED: {nodes} agree with TFLite's CPU kernels, but {unjudged} can't be judged"

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
+
 from nnapi_py import DriverError, DriverLostError
 from nnapi_py.spec import Array
 
@@ -137,6 +139,8 @@ class _Run:
         result.notes += [
             f"TFLite's {name} kernels can't run the model: {whole.why_not(name)}" for name in whole.errors
         ]
+        if any(x.dtype.kind == "f" and np.isnan(x).any() for run in own or whole.first() for x in run):
+            result.notes.append("The expected outputs hold NaN, so these inputs may not suit the model")
 
         inputs, cpu = [self.inputs[number] for number in chosen], whole.cpu_for_parts()
         checks = NodeChecks(model, inputs, self.tester, cpu, self._limits, result)

@@ -141,6 +141,11 @@ def test_an_outlying_kernel_set_neither_widens_the_limit_nor_bears_a_result_out(
     assert judge(wrong, 1, 1, wrong).differs
 
 
+def test_a_result_near_the_outlier_is_in_doubt():
+    assert "near c" in judge(1.49, 1, 1, 1.5).doubt
+    assert not judge(1.1, 1, 1, 1.5).doubt
+
+
 def test_an_output_on_which_the_kernel_sets_disagree_is_not_judged_unless_it_matches_one():
     assert judge(0, 1, 2, 3).result == "can't be judged"
     assert judge(2, 1, 2, 3).result == "agrees"

@@ -40,7 +40,7 @@ static void warn(const char *text) {
 }
 
 static int fail(TfLiteContext *context, const char *cause) {
-    context->ReportError(context, NAME ": %s", cause);
+    context->ReportError(context, NAME ": %s. ", cause);
     return ERROR;
 }
 

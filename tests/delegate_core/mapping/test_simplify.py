@@ -186,3 +186,9 @@ def test_each_pass_keeps_the_results_on_any_device(rule):
 
     holds()
     assert 0 < counts[1] < counts[0]
+
+
+def test_a_constant_that_a_node_passes_on_is_converted_while_planning(b):
+    steps = b.constant(np.arange(-3, 3) * 1000, "int16", 1e-3)
+    same = b.op("QUANTIZE", steps, shape=(6,), dtype="int16", scale=1e-3)
+    assert "ADD" in sent(b, b.op("ADD", b.input((6,), "int16", 2e-4), same, scale=1e-3))

@@ -279,3 +279,18 @@ def test_a_quiet_fault_in_a_loop_is_found():
     result = run(write(loop_graph()), WrongKernel("ADD", scaled(1.0002), output_shape=(2,)))
     assert result.outputs[0].agrees
     assert result.first_divergence.op == "WHILE"
+
+
+def test_an_index_that_a_near_tie_changes_is_left_to_the_nodes():
+    b = GraphBuilder()
+    scores = b.op("MUL", b.input((1, 4)), np.ones(4, np.float32))
+    model = b.write(b.op("ARG_MAX", scores, np.int32(1), shape=(1,), dtype="int32", output_type="INT32"))
+    mappings, tied = Mappings(), [np.ones((1, 4), np.float32)]
+
+    @mappings.maps("MUL")
+    def rounds_up(b, x, y, *, fused_activation_function):
+        return b.op(Op.MUL, x, np.float32([1, 1, 1 + 2**-22, 1]), 0)
+
+    result = run(model, inputs=tied, options={"mappings": mappings})
+    assert (result.passed, result.outputs[0].result) == (True, "can't be judged")
+    assert wrong(run(model, WrongKernel("ARGMAX"), inputs=tied)) == {1: "differs"}
