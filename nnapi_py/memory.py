@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .runtime import Runtime
 
 
-class Region(NamedTuple):
+class MappedBytes(NamedTuple):
     """Where a memory's bytes are in this process. They stay there while `owner` lives."""
 
     start: int
@@ -36,7 +36,7 @@ class Region(NamedTuple):
 class _Window:
     """The base of every view. It keeps the bytes mapped, and leads from a view back to its memory."""
 
-    def __init__(self, memory: Memory, region: Region) -> None:
+    def __init__(self, memory: Memory, region: MappedBytes) -> None:
         self.memory, self.region = memory, region
         data = (region.start, not region.writable)
         self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (memory.size,), "data": data}
@@ -59,7 +59,7 @@ class Memory(Handle):
         raw: Any,
         free: Callable[[Any], None],
         size: int = 0,
-        region: Region | None = None,
+        region: MappedBytes | None = None,
         *pinned: Any,
     ) -> None:
         super().__init__(runtime, raw, free, region, *pinned)
@@ -111,10 +111,10 @@ def memory_of(array: Array, runtime: Runtime) -> tuple[Memory, int] | None:
     return memory, array.ctypes.data - base.region.start
 
 
-def map_region(mapping: Any, skip: int = 0) -> Region:
+def map_region(mapping: Any, skip: int = 0) -> MappedBytes:
     """The region that starts `skip` bytes into an mmap. While it lives, the mmap refuses to close."""
     data = np.frombuffer(mapping, np.uint8)
-    return Region(data.ctypes.data + skip, data.flags.writeable, data)
+    return MappedBytes(data.ctypes.data + skip, data.flags.writeable, data)
 
 
 def allocate(runtime: Runtime, size: int) -> Memory:
@@ -167,7 +167,7 @@ def _is_writable(fd: int) -> bool:
     return fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDWR
 
 
-def map_part(fd: int, size: int, offset: int, writable: bool) -> Region:
+def map_part(fd: int, size: int, offset: int, writable: bool) -> MappedBytes:
     """The region of `size` bytes at any `offset` of a descriptor, which must have that many."""
     if (own := forking.own_mapping(fd)) is not None:
         return map_region(own, offset)._replace(writable=writable)
@@ -187,7 +187,7 @@ def from_hardware_buffer(runtime: Runtime, buffer: HardwareBuffer) -> Memory:
     raw = calls.get(f"{calls.api.prefix}Memory*", "Memory_createFromAHardwareBuffer", pointer)
     if buffer.data and buffer.writable and buffer.data % mmap.PAGESIZE == 0:
         forking.keep_from_children(buffer, buffer.data, buffer.size)
-    region = Region(buffer.data, buffer.writable, buffer) if buffer.data else None
+    region = MappedBytes(buffer.data, buffer.writable, buffer) if buffer.data else None
     return Memory(runtime, raw, calls.Memory_free, buffer.size, region, buffer)
 
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from ..framework import Context, DelegateClosedError, LiveTensor, SimpleDelegate
 from ..graph import ModelError, ModelFile
@@ -26,9 +25,7 @@ if TYPE_CHECKING:
     from nnapi_py import Memory
 
     from ..framework.weights import Weights
-
-#: A JSON settings file, or its parsed content.
-Settings: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any] | None"
+    from .settings import SettingsSource
 
 
 @cache
@@ -145,7 +142,7 @@ def _shared_weights(driver: Driver, weights: ModelFile | Weights) -> list[Memory
     return [runtime.memory_from_fd(weights.fd, mapping=weights.data)]
 
 
-def _with_settings(settings: Settings, backend: str, keywords: dict[str, Any]) -> dict[str, Any]:
+def _with_settings(settings: SettingsSource | None, backend: str, keywords: dict[str, Any]) -> dict[str, Any]:
     if settings is None:
         return keywords
     from .settings import read_settings
@@ -160,7 +157,7 @@ class NnapiDelegate(DriverDelegate):
     `settings` is a JSON file such as `nnapi tune` writes, or its parsed content. Keywords override it.
     """
 
-    def __init__(self, *, settings: Settings = None, **options: Any) -> None:
+    def __init__(self, *, settings: SettingsSource | None = None, **options: Any) -> None:
         from .nnapi_driver import NnapiDriver
 
         super().__init__(NnapiDriver(NnapiOptions(**_with_settings(settings, "nnapi", options))))
@@ -172,7 +169,7 @@ class NeuronDelegate(DriverDelegate):
     `settings` is a JSON file with `mtk_neuron_settings`, or its parsed content. Keywords override it.
     """
 
-    def __init__(self, *, settings: Settings = None, **options: Any) -> None:
+    def __init__(self, *, settings: SettingsSource | None = None, **options: Any) -> None:
         from .neuron_driver import NeuronDriver
 
         super().__init__(NeuronDriver(NeuronOptions(**_with_settings(settings, "neuron", options))))

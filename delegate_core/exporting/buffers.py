@@ -21,7 +21,7 @@ _FLOATS_AND_INTEGERS = "bool int8 uint8 int16 uint16 int32 uint32 int64 float16 
 CONVERTED_TYPES = {name: f"TYPE_{name.upper()}" for name in _FLOATS_AND_INTEGERS.split()}
 
 
-class Buffers:
+class BufferTable:
     """The rows of the table of buffers. First contents go to the printer's weights."""
 
     def __init__(self, plan: Plan, printer: Printer) -> None:

@@ -29,7 +29,7 @@ from ..graph.model_file import Source
 from ..tools.system_delegate import system_delegate
 from ..tools.workload import Entry
 from .building import cross_build, find_platform
-from .folder import Record, write_folder
+from .folder import ExportRecord, write_folder
 from .readme import readme
 from .tables import Tables, is_whole, signatures_of
 
@@ -90,7 +90,9 @@ def export(
     inputs = {name: _shapes(plan, index, ends) for name, (index, ends, _) in signatures.items()}
     outputs = {name: _shapes(plan, index, ends) for name, (index, _, ends) in signatures.items()}
     digest, allow_fp16 = hashlib.sha256(entry.file.data).hexdigest(), delegate.options.allow_fp16
-    record = Record(digest, plan.backend, plan.feature_level, allow_fp16, whole, inputs, outputs, refused, {})
+    record = ExportRecord(
+        digest, plan.backend, plan.feature_level, allow_fp16, whole, inputs, outputs, refused, {}
+    )
     write_folder(folder, _files(entry, plan, delegate, whole), record)
     built = [path for platform in wanted for path in cross_build(folder, platform, whole)]
     by_name = {name: dict(zip(ends.names, inputs[name])) for name, (_, ends, _) in signatures.items()}

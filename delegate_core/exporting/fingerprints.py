@@ -9,7 +9,7 @@ import numpy as np
 from ..graph import Node, Tensor
 from ..graph.codes import C_TYPES, CUSTOM, NEVER_QUANTIZED, builtin_code
 from ..graph.model import Channels, Sparsity
-from ..graph.option_table import BOOL, BYTES, FLOAT, FLOATS, INTS, LAYOUTS, TEXT, Encoding
+from ..graph.option_table import BOOL, BYTES, FLOAT, FLOATS, INTS, LAYOUTS, TEXT, FieldType
 from ..graph.options import UNKNOWN
 from .hashing import Hash
 
@@ -66,7 +66,7 @@ def tensor_print(tensor: Tensor) -> TensorPrint:
     return TensorPrint(described.value, 0 if tensor.data is None else Hash().data(tensor.data).value, size)
 
 
-def _add_option(options: Hash, kind: Encoding, value: Any) -> str:
+def _add_option(options: Hash, kind: FieldType, value: Any) -> str:
     """Hash a value as TFLite's C struct has it. Returns the letter that tells C how to read the field."""
     if kind.names:  # of two numbers with one meaning, one is 0
         numbers = {name: number for number, name in enumerate(kind.c_names)}

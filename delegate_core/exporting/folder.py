@@ -18,7 +18,7 @@ PRODUCTS = "delegate.so", "libmodel.so", "main"
 
 
 @dataclass(frozen=True)
-class Record:
+class ExportRecord:
     """What `export.json` says."""
 
     model_sha256: str
@@ -36,7 +36,7 @@ class Record:
     files: Mapping[str, str]
 
 
-def read_record(folder: Path) -> Record:
+def read_record(folder: Path) -> ExportRecord:
     path = folder / RECORD
     if not path.is_file():
         raise ValueError(f"{folder} is not the folder of an export: it has no {RECORD}")
@@ -44,13 +44,13 @@ def read_record(folder: Path) -> Record:
         fields = json.loads(path.read_bytes())
         if (version := fields.pop("format")) != FORMAT_VERSION:
             raise ValueError(f"it has format {version!r}, and only {FORMAT_VERSION} is known")
-        record = Record(**fields)
+        record = ExportRecord(**fields)
         return replace(record, files=dict(record.files))
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise ValueError(f"{path} is not the record of an export: {error}") from None
 
 
-def write_folder(folder: Path, files: Mapping[str, bytes | bytearray], record: Record) -> None:
+def write_folder(folder: Path, files: Mapping[str, bytes | bytearray], record: ExportRecord) -> None:
     """Write the files and their record. Only unchanged files of an earlier export are replaced."""
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{folder} is a file, not a folder to export to")

@@ -44,7 +44,7 @@ def run_subgraph(interpreter: Any, graph: Graph, index: int, inputs: Sequence[Ar
 
 def run_library(folder: Path, entry: Entry, inputs: Runs, driver: str | None = None) -> list[list[Array]]:
     """The outputs of each invocation of a new model."""
-    with Library(folder, driver) as library:
+    with BuiltLibrary(folder, driver) as library:
         return [library.run(entry.signature, arrays) for arrays in inputs]
 
 
@@ -59,7 +59,7 @@ def _ffi() -> Any:
     return ffi
 
 
-class Library:
+class BuiltLibrary:
     """One model of a libmodel.so. A failure raises `RuntimeError` with the library's message."""
 
     def __init__(self, folder: Path, driver: str | None = None) -> None:
@@ -82,7 +82,7 @@ class Library:
             raise RuntimeError(_ffi().string(self.lib.model_error(self.model)).decode(errors="replace"))
         return [array.copy() for array in self._arrays(self.lib.model_output_at, name)]
 
-    def __enter__(self) -> Library:
+    def __enter__(self) -> BuiltLibrary:
         return self
 
     def __exit__(self, *exception: object) -> None:

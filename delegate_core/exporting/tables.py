@@ -19,7 +19,7 @@ from ..engine.plan import PartitionPlan, Plan, SubgraphPlan
 from ..graph import Graph, Subgraph
 from ..graph.codes import NUMPY_TYPES
 from ..mapping.conversion import method
-from .buffers import CONVERTED_TYPES, Buffers
+from .buffers import CONVERTED_TYPES, BufferTable
 from .fingerprints import node_print, tensor_print
 from .hashing import KEYS, Hash
 from .options import options_literal
@@ -52,7 +52,7 @@ class Tables:
 
     def __init__(self, graph: Graph, plan: Plan, options: Options, printer: Printer) -> None:
         self._plan, self._options, self._printer = plan, options, printer
-        self._buffers = Buffers(plan, printer)
+        self._buffers = BufferTable(plan, printer)
         self._definitions: list[str] = []
         self._steps: list[str] = []
         subgraphs = [self._subgraph(index, stated) for index, stated in enumerate(graph.subgraphs)]

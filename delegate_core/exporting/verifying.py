@@ -18,7 +18,7 @@ from ..agreement.op_references import OpReferences
 from ..tools.own_reference import Comparator, expected_outputs, judge_outputs
 from ..tools.reference import Cpu, Limits, Reference
 from ..tools.workload import Entry, Workload
-from .folder import Record, read_record
+from .folder import ExportRecord, read_record
 from .remote_running import run_remotely
 from .running import run_delegate, run_library
 
@@ -89,7 +89,7 @@ def verify_export(
 
 
 def _runners(
-    folder: Path, record: Record, workload: Workload, runtime: Runtime
+    folder: Path, record: ExportRecord, workload: Workload, runtime: Runtime
 ) -> dict[str, Callable[[], Runs]]:
     """By the name of each product, what runs it in another process."""
     entry, inputs, driver, remote = workload.entry, workload.runs, str(runtime.path), runtime.remote
@@ -115,7 +115,7 @@ def _runners(
     return runners
 
 
-def _reference(record: Record, workload: Workload, op_references: OpReferences) -> Reference:
+def _reference(record: ExportRecord, workload: Workload, op_references: OpReferences) -> Reference:
     entry = workload.entry
     graph = entry.as_primary()
     plain = without_hybrid_ops(graph, frozenset(entry.place(*node) for node in record.on_cpu))

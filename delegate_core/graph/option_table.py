@@ -10,7 +10,7 @@ from .codes import C_TYPES, FILE_TYPES
 from .schema import Table
 
 
-class Encoding(NamedTuple):
+class FieldType(NamedTuple):
     """How a value is stored: as `struct` codes in a file ("o" is a reference) and in C."""
 
     file: str
@@ -21,19 +21,19 @@ class Encoding(NamedTuple):
     c_names: tuple[str | None, ...] = ()
 
 
-def _enum(*names: str, c_names: tuple[str | None, ...] = ()) -> Encoding:
-    return Encoding("B", "I", names[0], names, c_names or names)
+def _enum(*names: str, c_names: tuple[str | None, ...] = ()) -> FieldType:
+    return FieldType("B", "I", names[0], names, c_names or names)
 
 
-INT = Encoding("i", "i", 0)
-SEED = Encoding("q", "i", 0)  # TFLite keeps the low 32 bits
-FLOAT = Encoding("f", "f", 0.0)
-BOOL = Encoding("?", "?", False)
-INTS = Encoding("o", "8ii", ())  # elements, count
-FLOATS = Encoding("o", "iP", ())  # count, pointer
-TEXT = Encoding("o", "P", "")
-BYTES = Encoding("o", "PN", b"")  # pointer, size
-FILE_ONLY_FORMAT = Encoding("B", "", "FLEXBUFFERS", ("FLEXBUFFERS",))
+INT = FieldType("i", "i", 0)
+SEED = FieldType("q", "i", 0)  # TFLite keeps the low 32 bits
+FLOAT = FieldType("f", "f", 0.0)
+BOOL = FieldType("?", "?", False)
+INTS = FieldType("o", "8ii", ())  # elements, count
+FLOATS = FieldType("o", "iP", ())  # count, pointer
+TEXT = FieldType("o", "P", "")
+BYTES = FieldType("o", "PN", b"")  # pointer, size
+FILE_ONLY_FORMAT = FieldType("B", "", "FLEXBUFFERS", ("FLEXBUFFERS",))
 
 ACTIVATION = _enum("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT")
 PADDING = _enum("SAME", "VALID", c_names=(None, "SAME", "VALID"))
@@ -44,7 +44,7 @@ TYPE = _enum(*map(str.upper, FILE_TYPES), c_names=("FLOAT32", *map(str.upper, C_
 
 class Field(NamedTuple):
     name: str
-    kind: Encoding
+    kind: FieldType
     #: None for the kind's zero.
     default: Any = None
     #: None for the slot that matches its place in the C struct.
@@ -75,7 +75,7 @@ class Layout:
         self.table = Table(dict(slots), **stored)
 
 
-def _all(kind: Encoding, names: str) -> list[Field]:
+def _all(kind: FieldType, names: str) -> list[Field]:
     return [Field(sys.intern(name), kind) for name in names.split()]  # interned keywords bind faster
 
 

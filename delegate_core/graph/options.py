@@ -16,7 +16,7 @@ from .flat_reader import FlatReader
 from .flat_writer import FlatWriter
 from .memory import read_bytes
 from .model import Node
-from .option_table import BYTES, FLOAT, FLOATS, INTS, LAYOUTS, SEED, TEXT, Encoding, Layout
+from .option_table import BYTES, FLOAT, FLOATS, INTS, LAYOUTS, SEED, TEXT, FieldType, Layout
 
 __all__ = [
     "BUILTIN_CODES",
@@ -84,7 +84,7 @@ def lowest_version(op: str, options: Options) -> int:
     return version
 
 
-def _canonical(name: str, kind: Encoding, value: Any) -> Any:
+def _canonical(name: str, kind: FieldType, value: Any) -> Any:
     if kind.names:
         for known in kind.names:
             if known.upper() == str(value).upper():

@@ -30,7 +30,7 @@ class Lowered(NamedTuple):
 
 #: Looks at one operation. It returns None to keep it, the operations to put in its place, or the number of
 #: an earlier value that equals its only output.
-Rule: TypeAlias = "Callable[[Dataflow, Lowered], Sequence[Lowered] | int | None]"
+Pass: TypeAlias = "Callable[[Dataflow, Lowered], Sequence[Lowered] | int | None]"
 
 
 class Dataflow:
@@ -76,8 +76,8 @@ class Dataflow:
         inputs = chain.from_iterable(operation.inputs for operation in self.operations)
         return Counter(chain(inputs, (value for _, value in self.results)))
 
-    def rewrite(self, rules: Mapping[int | Extension, Sequence[Rule]]) -> bool:
-        """Apply the rules for each operation's code, first operation first. Return whether any applied.
+    def rewrite(self, passes: Mapping[int | Extension, Sequence[Pass]]) -> bool:
+        """Apply the passes for each operation's code, first operation first. Return whether any applied.
 
         An operation that repeats an earlier one is dropped, and its readers take the earlier results.
         """
@@ -97,8 +97,8 @@ class Dataflow:
             if not equal.keys().isdisjoint(operation.inputs):
                 operation = operation._replace(inputs=tuple(equal.get(i, i) for i in operation.inputs))
             outcome = None
-            for rule in rules.get(operation.code, ()):
-                if (outcome := rule(self, operation)) is not None:
+            for apply in passes.get(operation.code, ()):
+                if (outcome := apply(self, operation)) is not None:
                     break
             if isinstance(outcome, int):
                 equate(operation.outputs, [outcome])

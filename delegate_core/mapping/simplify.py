@@ -10,7 +10,7 @@ from nnapi_py.codes import Activation, Op, OperandCode
 from nnapi_py.spec import DTYPES, Extension, Operand, Shape
 
 from .conversion import converted_constant
-from .dataflow import Dataflow, Lowered, Rule
+from .dataflow import Dataflow, Lowered, Pass
 from .fragment import CONVERT
 from .operands import tensor_of
 
@@ -29,7 +29,7 @@ def simplify(flow: Dataflow, *, at_edges: bool) -> None:
     """Run every pass. With `at_edges`, the host may convert and reshape the values that enter and leave."""
     flow.drop_unread()
     for _ in range(_MOST_SWEEPS):
-        if not flow.rewrite(RULES):
+        if not flow.rewrite(PASSES):
             break
         flow.drop_unread()
     # Where views are all that there is, the driver keeps them: the host must not do a partition's work.
@@ -256,7 +256,7 @@ _FUSING = frozenset(
     {Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.FULLY_CONNECTED, Op.AVERAGE_POOL_2D, Op.MAX_POOL_2D, Op.L2_POOL_2D}
     | {Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.GROUPED_CONV_2D, Op.TRANSPOSE_CONV_2D}
 )
-RULES: dict[int | Extension, list[Rule]] = {
+PASSES: dict[int | Extension, list[Pass]] = {
     **{code: [delay_reshape] for code in _ELEMENTWISE},
     **{code: [fuse_activation, delay_reshape] for code in _CLAMPS},
     **{code: [fold_constant_move, merge_reshapes] for code in _RESHAPES},

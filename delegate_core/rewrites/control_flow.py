@@ -12,13 +12,13 @@ from ..graph.options import called_subgraphs
 from .list_updates import with_static_list_updates
 
 #: Resolves a subgraph for some inputs, and gives its outputs.
-Call: TypeAlias = Callable[[Subgraph, Sequence[Tensor]], list[Tensor]]
+SubgraphCall: TypeAlias = Callable[[Subgraph, Sequence[Tensor]], list[Tensor]]
 
 CALLERS = frozenset({"IF", "WHILE", "STABLEHLO_COMPOSITE"})
 
 
 def call_shapes(
-    node: Node, inputs: Sequence[Tensor], subgraphs: Sequence[Subgraph], call: Call
+    node: Node, inputs: Sequence[Tensor], subgraphs: Sequence[Subgraph], call: SubgraphCall
 ) -> list[Shape | None] | None:
     """The shape of each output, None for a dynamic one. The whole is None if the subgraphs aren't at hand."""
     indexes = called_subgraphs(node)
@@ -39,7 +39,9 @@ def _shapes(tensors: Sequence[Tensor]) -> list[Shape | None]:
     return [None if tensor.dynamic else tensor.shape for tensor in tensors]
 
 
-def _loop(condition: Subgraph, body: Subgraph, inputs: Sequence[Tensor], call: Call) -> list[Shape | None]:
+def _loop(
+    condition: Subgraph, body: Subgraph, inputs: Sequence[Tensor], call: SubgraphCall
+) -> list[Shape | None]:
     """Shapes that no iteration changes or, if the count of iterations is known, those after the last."""
     static = with_static_list_updates(body, inputs)
     carried = zip(inputs, body.inputs, body.outputs, strict=True)
@@ -58,7 +60,9 @@ def _loop(condition: Subgraph, body: Subgraph, inputs: Sequence[Tensor], call: C
     return steady if steady == _shapes(inputs) else _unrolled(condition, body, inputs, call) or steady
 
 
-def _unrolled(condition: Subgraph, body: Subgraph, state: Sequence[Tensor], call: Call) -> list[Shape | None]:
+def _unrolled(
+    condition: Subgraph, body: Subgraph, state: Sequence[Tensor], call: SubgraphCall
+) -> list[Shape | None]:
     """Follow a loop whose condition folds each time round, as a counter's does. Empty if it doesn't."""
     try:
         while (again := call(condition, state)[0].data) is not None:

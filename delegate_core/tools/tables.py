@@ -16,7 +16,7 @@ BACKENDS = {"nnapi": "NNAPI", "neuron": "Neuron"}
 _RANGES_SHOWN, _NAME_SHOWN, _NOTES_SHOWN = 6, 56, 2
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     columns: Sequence[str]
     rows: list[list[str]]
 
@@ -85,7 +85,7 @@ def off_by(found: Distance | None) -> str:
     return f"{found.error:.2g}" + (f" ({found.steps} step{'s' * (found.steps > 1)})" if found.steps else "")
 
 
-def partitions(explanation: Explanation) -> Table:
+def partitions(explanation: Explanation) -> TextTable:
     """Each partition, with the bytes that cross its boundary on every run."""
     rows = [
         [
@@ -98,10 +98,10 @@ def partitions(explanation: Explanation) -> Table:
         for subgraph in explanation.report.subgraphs
         for number, partition in enumerate(subgraph.partitions)
     ]
-    return Table([">Partition", ">Nodes", ">In", ">Out", "Node indexes"], rows)
+    return TextTable([">Partition", ">Nodes", ">In", ">Out", "Node indexes"], rows)
 
 
-def reasons(explanation: Explanation) -> Table:
+def reasons(explanation: Explanation) -> TextTable:
     """The nodes on the CPU, grouped by op and reason across all subgraphs, the most frequent first."""
     groups: dict[Hashable, tuple[Reason, list[tuple[int, int]]]] = {}
     for reason in explanation.reasons:
@@ -119,17 +119,17 @@ def reasons(explanation: Explanation) -> Table:
     ]
     columns = ["On the CPU", ">Count", "Nodes", "Reason", "Would help"]
     shown = len(columns) if any(row[-1] for row in rows) else -1
-    return Table(columns[:shown], [row[:shown] for row in rows])
+    return TextTable(columns[:shown], [row[:shown] for row in rows])
 
 
-def notes(explanation: Explanation) -> Table:
+def notes(explanation: Explanation) -> TextTable:
     """The rewrites that were not used and the forms that were tried, grouped by op and remark."""
     main = explanation.entry.index
     rows = [
         [op, str(len(nodes)), places(nodes, main), _first_few(texts)]
         for op, texts, nodes in explanation.notes
     ]
-    return Table(["Op", ">Count", "Nodes", "Note"], rows)
+    return TextTable(["Op", ">Count", "Nodes", "Note"], rows)
 
 
 def _first_few(texts: Sequence[str]) -> str:
@@ -137,7 +137,7 @@ def _first_few(texts: Sequence[str]) -> str:
     return "; ".join([*texts[:_NOTES_SHOWN], *more])
 
 
-def outputs(verification: Verification) -> Table:
+def outputs(verification: Verification) -> TextTable:
     """Each output's relative L2 error against the nearest of TFLite's kernel sets."""
     names = verification.explanation.entry.outputs.names
     rows = [
@@ -152,4 +152,4 @@ def outputs(verification: Verification) -> Table:
         ]
         for name, found in zip(names, verification.outputs)
     ]
-    return Table(["Output", ">Error", ">Limit", "Nearest kernels", "Result"], rows)
+    return TextTable(["Output", ">Error", ">Limit", "Nearest kernels", "Result"], rows)

@@ -37,7 +37,7 @@ _FOR_PARTS = {
 }
 
 
-class Trial(NamedTuple):
+class DelegateRun(NamedTuple):
     """The outputs of each invocation, where the nodes ran, and how any output changed in a repeat."""
 
     outputs: list[list[Array]]
@@ -52,12 +52,12 @@ class Tester:
     def __init__(self, entry: Entry, delegate: SimpleDelegate, repeats: int) -> None:
         self._entry, self._delegate, self._repeats, self._fill = entry, delegate, repeats, _FILLS[0]
 
-    def run_whole(self, inputs: Runs) -> Trial:
+    def run_whole(self, inputs: Runs) -> DelegateRun:
         """A trial of the user's own model. The first invocation is then run again and again."""
         with _quietly(), self._entry.session(self._with_options()) as session:
             return self._trial(session, self._entry.subgraph, inputs, repeat=True)
 
-    def run(self, part: Part, inputs: Runs, *, repeat: bool = False) -> Trial:
+    def run(self, part: Part, inputs: Runs, *, repeat: bool = False) -> DelegateRun:
         """A trial of a part."""
         with _quietly(), open_session(write(part.graph), self.delegate_for(part)) as session:
             return self._trial(session, part.graph.subgraphs[0], inputs, repeat)
@@ -87,7 +87,7 @@ class Tester:
 
     def _trial(
         self, session: Session | InterpreterSession, main: Subgraph, inputs: Runs, repeat: bool
-    ) -> Trial:
+    ) -> DelegateRun:
         def run(arrays: Sequence[Array]) -> list[Array]:
             if isinstance(session, Session) and any(
                 a.shape != b.shape for a, b in zip(arrays, session.inputs)
@@ -102,7 +102,7 @@ class Tester:
         self._fill = _FILLS[0]
         outputs = list(map(run, inputs))
         report = session.report
-        return Trial(outputs, report, self._repeat(restart, outputs[0]) if repeat else {})
+        return DelegateRun(outputs, report, self._repeat(restart, outputs[0]) if repeat else {})
 
     def _repeat(self, restart: Callable[[], list[Array]], first: Sequence[Array]) -> dict[int, Finding]:
         def again(fill: int) -> dict[int, str]:

@@ -33,7 +33,7 @@ from .reduction import reduce_fault
 from .reference import Cpu, Limits, NoReferenceError, Reference, default_tolerance
 from .system_delegate import reconnected, system_delegate
 from .timing import remote_of
-from .trials import Tester, Trial
+from .trials import DelegateRun, Tester
 from .verification import Verification, unchecked_nodes
 from .workload import Entry, Progress, Workload
 
@@ -117,7 +117,7 @@ class _Run:
                 self.inputs = workload.runs[:2]
 
     def judge(
-        self, trial: Trial, own: Runs | None, comparator: Comparator | None, reduce: bool
+        self, trial: DelegateRun, own: Runs | None, comparator: Comparator | None, reduce: bool
     ) -> Verification:
         """The result, once the delegate has run the whole model."""
         explanation = Explanation(self._entry, trial.report)

@@ -16,7 +16,7 @@ from ..lost import DriverLostError
 from .launch import launch
 from .link import printable
 from .routes import Route, recent_log
-from .wire import FIRST_FREE_SLOT, REPLY, SLOT_COUNT, Mode, Operand, Outcome, Reply, Request, Value
+from .wire import FIRST_FREE_SLOT, REPLY, SLOT_COUNT, CallMode, Outcome, Reply, Request, Value, Word
 
 _Result = TypeVar("_Result")
 
@@ -131,11 +131,11 @@ class Agent:
         if self.lost:
             raise DriverLostError(*self.lost.args)
 
-    def _add_release(self, function: Operand | str, name: str, value: Value, *arguments: int) -> None:
+    def _add_release(self, function: Word | str, name: str, value: Value, *arguments: int) -> None:
         is_last = not name.endswith("_wait")
         label = self.label(name) if name else 0
         into = value.slot if is_last else 0
-        self.request.call(function, value, *arguments, mode=Mode.RELEASE, into=into, label=label)
+        self.request.call(function, value, *arguments, mode=CallMode.RELEASE, into=into, label=label)
         if is_last:
             self._released_slots.append(value.slot)
 

@@ -16,7 +16,7 @@ from ..declarations import Function
 from ..errors import InputError
 from .blocks import Span
 from .storage import SMALLEST_KEPT
-from .wire import TEMPORARY, Operand, Value
+from .wire import TEMPORARY, Value, Word
 
 if TYPE_CHECKING:
     from .library import RemoteLibrary, RemoteObject
@@ -37,12 +37,12 @@ _SCALARS = {"float": "f", "int32_t": "i", "uint32_t": "I"}
 
 
 @dataclass
-class Call:
+class EncodedCall:
     """One call's words, and what else its arguments have set up."""
 
     library: RemoteLibrary
     arguments: tuple[Any, ...]
-    words: list[Operand] = field(default_factory=list)
+    words: list[Word] = field(default_factory=list)
     #: The driver's objects among the arguments, in order.
     objects: list[RemoteObject] = field(default_factory=list)
     #: What must stay on the device for as long as the object that is called on, or made.
@@ -55,12 +55,12 @@ class Call:
     span: Span | None = None
 
 
-Encoder: TypeAlias = Callable[[Call, int], None]
+Encoder: TypeAlias = Callable[[EncodedCall, int], None]
 
 
 @cache
 def encoders(ffi: Any, function: Function) -> list[Encoder]:
-    """For each parameter, the function that adds it to a `Call`, given its position."""
+    """For each parameter, the function that adds it to an `EncodedCall`, given its position."""
     return [_encoder(ffi, function, ctype, name) for ctype, name in function.parameters]
 
 
@@ -109,7 +109,7 @@ def _pointer(ffi: Any, ctype: Any, value: Any) -> Any:
     return value
 
 
-def _number(pointer_type: Any, is_wide: bool, call: Call, at: int) -> None:
+def _number(pointer_type: Any, is_wide: bool, call: EncodedCall, at: int) -> None:
     value = call.arguments[at]
     if not isinstance(value, Value):
         value = call.library.api.ffi.new(pointer_type, value)[0]  # raises as a call of cffi's would
@@ -121,19 +121,19 @@ def _number(pointer_type: Any, is_wide: bool, call: Call, at: int) -> None:
         call.words.append(value)
 
 
-def _find_object(call: Call, pointer: Any) -> Operand:
+def _find_object(call: EncodedCall, pointer: Any) -> Word:
     if not pointer:
         return 0
     call.objects.append(call.library.object_at(pointer))
     return call.objects[-1].value
 
 
-def _object(call: Call, at: int) -> None:
+def _object(call: EncodedCall, at: int) -> None:
     pointer = call.arguments[at]
     call.words.append(pointer if isinstance(pointer, Value) else _find_object(call, pointer))
 
 
-def _objects(ctype: Any, call: Call, at: int) -> None:
+def _objects(ctype: Any, call: EncodedCall, at: int) -> None:
     agent, count = call.library.agent, call.arguments[at + 1]
     pointers = _pointer(call.library.api.ffi, ctype, call.arguments[at])
     array = agent.place(b"", count * agent.word) if pointers else None
@@ -143,14 +143,14 @@ def _objects(ctype: Any, call: Call, at: int) -> None:
     call.words.append(array or 0)
 
 
-def _new_object(ctype: Any, call: Call, at: int) -> None:
+def _new_object(ctype: Any, call: EncodedCall, at: int) -> None:
     agent, pointer = call.library.agent, _pointer(call.library.api.ffi, ctype, call.arguments[at])
     if pointer:
         call.made.append((pointer, agent.new_slot()))
     call.words.append(agent.address_of(call.made[-1][1]) if pointer else 0)
 
 
-def _lend(call: Call, data: Any) -> Value:
+def _lend(call: EncodedCall, data: Any) -> Value:
     """Bytes that the driver may read long after the call."""
     library = call.library
     if len(data) >= SMALLEST_KEPT:
@@ -167,7 +167,7 @@ def _bytes_at(ffi: Any, pointer: Any, size: int) -> Any:
     return memoryview(ffi.buffer(pointer, size))
 
 
-def _array(ctype: Any, length_at: int | None, count: int, call: Call, at: int) -> None:
+def _array(ctype: Any, length_at: int | None, count: int, call: EncodedCall, at: int) -> None:
     ffi = call.library.api.ffi
     pointer = _pointer(ffi, ctype, call.arguments[at])
     count = count if length_at is None else call.arguments[at + length_at]
@@ -175,24 +175,24 @@ def _array(ctype: Any, length_at: int | None, count: int, call: Call, at: int) -
     call.words.append(_lend(call, _bytes_at(ffi, pointer, size)) if pointer else 0)
 
 
-def _string(call: Call, at: int) -> bytes | None:
+def _string(call: EncodedCall, at: int) -> bytes | None:
     ffi, value = call.library.api.ffi, call.arguments[at]
     return None if _is_null(ffi, value) else value if isinstance(value, bytes) else ffi.string(value)
 
 
-def _text(call: Call, at: int) -> None:
+def _text(call: EncodedCall, at: int) -> None:
     text = _string(call, at)
     call.words.append(0 if text is None else _lend(call, text + b"\0"))
 
 
-def _cache_folder(call: Call, at: int) -> None:
+def _cache_folder(call: EncodedCall, at: int) -> None:
     remote, folder = call.library.remote, _string(call, at)
     if folder and remote.name != "local":
         folder = remote.storage.cache_folder(folder)
     call.words.append(0 if folder is None else _lend(call, folder + b"\0"))
 
 
-def _struct(ctype: Any, call: Call, at: int) -> None:
+def _struct(ctype: Any, call: EncodedCall, at: int) -> None:
     """Lay a struct out for the device's word size. A pointer in it has its length in the field before."""
     ffi, agent = call.library.api.ffi, call.library.agent
     pointer = _pointer(ffi, ctype, call.arguments[at])
@@ -216,7 +216,7 @@ def _struct(ctype: Any, call: Call, at: int) -> None:
     call.words.append(address)
 
 
-def _buffer(call: Call, at: int) -> None:
+def _buffer(call: EncodedCall, at: int) -> None:
     """An execution's buffer. Its bytes are copied at each computation."""
     library, size = call.library, call.arguments[at + 1]
     ffi = library.api.ffi
@@ -227,7 +227,7 @@ def _buffer(call: Call, at: int) -> None:
     call.words.append(call.span.address if call.span else _lend(call, b"") if pointer else 0)
 
 
-def _answer(ctype: Any, call: Call, at: int, array: str = "") -> None:
+def _answer(ctype: Any, call: EncodedCall, at: int, array: str = "") -> None:
     """A number, a struct of numbers or, if `array` names the parameter, an array, which the driver fills."""
     ffi, agent = call.library.api.ffi, call.library.agent
     pointer = _pointer(ffi, ctype, call.arguments[at])
@@ -247,7 +247,7 @@ def _answer(ctype: Any, call: Call, at: int, array: str = "") -> None:
     call.words.append(address)
 
 
-def _text_answer(ctype: Any, call: Call, at: int) -> None:
+def _text_answer(ctype: Any, call: EncodedCall, at: int) -> None:
     library, agent = call.library, call.library.agent
     pointer = _pointer(library.api.ffi, ctype, call.arguments[at])
     if not pointer:

@@ -11,7 +11,7 @@ import numpy as np
 from ..android import ffi
 from ..spec import Array
 from .agent import Agent, Resource
-from .wire import Mode, Value
+from .wire import CallMode, Value
 
 PAGE = 4096
 READ_WRITE = 3
@@ -22,7 +22,9 @@ def map_pages(agent: Agent, size: int, fd: Value | None = None) -> Resource:
     """New pages of zeros on the device, or those of a descriptor."""
     pages = Resource(agent, "munmap", size)
     source = (_MAP_PRIVATE_ANONYMOUS, -1) if fd is None else (_MAP_SHARED, fd)
-    agent.request.call("mmap", 0, size, READ_WRITE, *source, 0, mode=Mode.MUST_SUCCEED, into=pages.value.slot)
+    agent.request.call(
+        "mmap", 0, size, READ_WRITE, *source, 0, mode=CallMode.MUST_SUCCEED, into=pages.value.slot
+    )
     return pages
 
 
@@ -118,7 +120,7 @@ class Mirror:
         return copy
 
 
-class Blocks:
+class LiveBlocks:
     """The blocks of one agent. Buffers that lie inside one block share it, as they share bytes here."""
 
     def __init__(self, agent: Agent) -> None:

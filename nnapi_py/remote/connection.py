@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..library import Api, Library, is_stub_path
 from ..loader import Loader, stub_package
 from .agent import Agent
-from .blocks import Blocks, Mirror
+from .blocks import LiveBlocks, Mirror
 from .library import RemoteLibrary
 from .linker import RemoteLinker
 from .memory import DeviceMemories
@@ -57,7 +57,7 @@ class Remote:
         self.name = self.agent.route.name
         self.machine = self.agent.machine
         self.linker = RemoteLinker(self.agent)
-        self.blocks, self.storage = Blocks(self.agent), Storage(self.agent)
+        self.blocks, self.storage = LiveBlocks(self.agent), Storage(self.agent)
         self.memories = DeviceMemories(self.agent, self.linker, self.blocks)
         self._libraries: weakref.WeakValueDictionary[object, Library] = weakref.WeakValueDictionary()
 

@@ -14,9 +14,9 @@ from ..codes import MAX_COPIED_VALUE_SIZE
 from ..declarations import Function
 from ..errors import InputError
 from ..library import Api, Library
-from .arguments import Call, encoders
+from .arguments import EncodedCall, encoders
 from .blocks import Span
-from .wire import RESULT, Mode, Value
+from .wire import RESULT, CallMode, Value
 
 if TYPE_CHECKING:
     from .connection import Remote
@@ -133,7 +133,7 @@ class RemoteLibrary(Library):
         with agent.turn():
             if code := agent.known_result(function.name):
                 return code
-            call = Call(self, arguments)
+            call = EncodedCall(self, arguments)
             for at, encode in enumerate(encoders(self.api.ffi, function)):
                 encode(call, at)
             to_send, to_fetch = (
@@ -143,14 +143,14 @@ class RemoteLibrary(Library):
             for span in to_send:
                 span.block.send(span.start, span.end)
             deferred = agent.deferring and not (call.reads or to_fetch) and function.returns == "int"
-            mode = Mode.DEFERRED if deferred else Mode.DRIVER
+            mode = CallMode.DEFERRED if deferred else CallMode.DRIVER
             into = call.made[0][1] if call.made else 0
             agent.request.call(address, *call.words, mode=mode, into=into, label=agent.label(function.name))
             code = 0 if deferred else self._complete(function, call, to_fetch)
             self._record(name, call, code)
             return code
 
-    def _complete(self, function: Function, call: Call, to_fetch: Iterable[Span]) -> int:
+    def _complete(self, function: Function, call: EncodedCall, to_fetch: Iterable[Span]) -> int:
         """Make the trip, and return the call's result."""
         result, agent = bytearray(), self.agent
         size = 4 if function.returns == "int" else 8
@@ -162,7 +162,7 @@ class RemoteLibrary(Library):
         agent.send()
         return int.from_bytes(result, "little", signed=function.returns != "uint64_t")
 
-    def _transfers(self, name: str, call: Call) -> tuple[Iterable[Span], Iterable[Span]]:
+    def _transfers(self, name: str, call: EncodedCall) -> tuple[Iterable[Span], Iterable[Span]]:
         """The bytes that the device needs before this call, and those that it has for us afterwards."""
         subject = call.objects[0] if call.objects and call.arguments[0] else None
         if subject is None:
@@ -184,7 +184,7 @@ class RemoteLibrary(Library):
                     written[span[:3]] = span
         return () if name == "Event_wait" else used.values(), () if name in _STARTS else written.values()
 
-    def _record(self, name: str, call: Call, code: int) -> None:
+    def _record(self, name: str, call: EncodedCall, code: int) -> None:
         """Note what the call has made, and what the driver now holds."""
         if name == "Event_wait" and call.objects:
             call.objects[0].result = code
@@ -214,7 +214,7 @@ class RemoteLibrary(Library):
         elif name.startswith("Model_setOperandValue"):
             self._record_constant(name, call)
 
-    def _record_constant(self, name: str, call: Call) -> None:
+    def _record_constant(self, name: str, call: EncodedCall) -> None:
         model, index = call.objects[0], call.arguments[1]
         model.constants.pop(index, None)
         model.buffers.pop(("Input", index), None)
@@ -243,7 +243,7 @@ class RemoteLibrary(Library):
                 getattr(self.lib, f"{self.api.prefix}Event_wait")(self.api.ffi.cast("void*", number))
 
 
-def _part_of_memory(call: Call) -> Span | None:
+def _part_of_memory(call: EncodedCall) -> Span | None:
     """What the last three arguments name: a memory, an offset and a length. A length of 0 means all of it."""
     whole = call.objects[-1].span
     offset, length = call.arguments[-2:]

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Sequence
 
 from .agent import Agent
-from .wire import RESULT, TEMPORARY, Operand, Value
+from .wire import RESULT, TEMPORARY, Value, Word
 
 _RTLD_LAZY = 1
 _FILE_ROOM = 4096
@@ -93,7 +93,7 @@ class RemoteLinker:
     def _text(self, text: str) -> Value:
         return self._agent.place(os.fsencode(text))
 
-    def _read(self, address: Operand, size: int) -> bytearray:
+    def _read(self, address: Word, size: int) -> bytearray:
         """Bytes that are filled in by the trip."""
         data = bytearray()
         self._agent.request.read(address, size, lambda _, answer: data.extend(answer))

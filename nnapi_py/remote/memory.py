@@ -14,9 +14,9 @@ from .. import android
 from ..errors import LoadError
 from ..memory import Memory, map_region
 from .agent import Agent, Resource
-from .blocks import READ_WRITE, Blocks, Span, map_pages
+from .blocks import READ_WRITE, LiveBlocks, Span, map_pages
 from .linker import RemoteLinker
-from .wire import Mode, Value
+from .wire import CallMode, Value
 
 if TYPE_CHECKING:
     from ..runtime import Runtime
@@ -31,7 +31,7 @@ _ANDROID_FUNCTIONS = (
 class DeviceMemories:
     """Makes `Memory` objects in one agent."""
 
-    def __init__(self, agent: Agent, linker: RemoteLinker, blocks: Blocks) -> None:
+    def __init__(self, agent: Agent, linker: RemoteLinker, blocks: LiveBlocks) -> None:
         self._agent, self._linker, self._blocks = agent, linker, blocks
 
     @cached_property
@@ -48,7 +48,7 @@ class DeviceMemories:
         create = self._libandroid[0] if agent.machine.system == "android" else 0
 
         def allocate(fd: Value) -> None:
-            call, name = partial(agent.request.call, mode=Mode.MUST_SUCCEED), agent.place(b"nnapi-py")
+            call, name = partial(agent.request.call, mode=CallMode.MUST_SUCCEED), agent.place(b"nnapi-py")
             if create:
                 call(create, name, size, into=fd.slot)
             else:
@@ -64,11 +64,11 @@ class DeviceMemories:
         agent = self._agent
 
         def allocate(fd: Value) -> None:
-            call, device = partial(agent.request.call, mode=Mode.MUST_SUCCEED), Resource(agent, "close")
+            call, device = partial(agent.request.call, mode=CallMode.MUST_SUCCEED), Resource(agent, "close")
             fields = agent.place(request)
             call("open", agent.place(os.fsencode(path)), 0, into=device.value.slot)
             call("ioctl", device.value, code, fields)
-            call("memcpy", agent.address_of(fd.slot), fields.at(fd_at), 4, mode=Mode.PLAIN)
+            call("memcpy", agent.address_of(fd.slot), fields.at(fd_at), 4, mode=CallMode.PLAIN)
 
         return self._from_descriptor(runtime, size, allocate)
 

@@ -31,7 +31,7 @@ class Value(NamedTuple):
         return Value(self.slot, self.offset + offset)
 
 
-Operand: TypeAlias = "Value | int"
+Word: TypeAlias = "Value | int"
 Receiver: TypeAlias = Callable[[int, memoryview], object]
 
 #: The slot with the whole result of the latest call, and one for a result that is used at once.
@@ -43,7 +43,7 @@ FUNCTIONS = {name: Value(slot) for slot, name in enumerate(_FUNCTIONS, 3)}
 FIRST_FREE_SLOT, SLOT_COUNT = 3 + len(FUNCTIONS), 1 << 20
 
 
-class Mode(IntEnum):
+class CallMode(IntEnum):
     """What a call does with its result and with the slot `into`."""
 
     #: The slot gets the result.
@@ -97,7 +97,7 @@ class Request:
         """Whether it calls the driver or reads anything, so that it matters when it is sent."""
         return self._has_labels or bool(self._receivers)
 
-    def _add(self, kind: int, *operands: Operand, mode: int = 0, into: int = 0, label: int = 0) -> None:
+    def _add(self, kind: int, *operands: Word, mode: int = 0, into: int = 0, label: int = 0) -> None:
         command = _COMMAND.pack(kind, mode, len(operands), into, label)
         for operand in operands:
             slot, offset = operand if isinstance(operand, Value) else (0, operand & _WORD_MASK)
@@ -105,12 +105,17 @@ class Request:
         self.parts.append(command)
 
     def call(
-        self, function: Operand | str, *words: Operand, mode: Mode = Mode.PLAIN, into: int = 0, label: int = 0
+        self,
+        function: Word | str,
+        *words: Word,
+        mode: CallMode = CallMode.PLAIN,
+        into: int = 0,
+        label: int = 0,
     ) -> None:
         """Call an address, or one of `FUNCTIONS` by name. The last word is also passed as a float."""
         address = FUNCTIONS[function] if isinstance(function, str) else function
         self._add(_CALL, address, *words, mode=mode, into=into, label=label)
-        self.has_deferred_calls |= mode == Mode.DEFERRED
+        self.has_deferred_calls |= mode == CallMode.DEFERRED
         self._has_labels |= bool(label)
 
     def write(self, address: Value, data: Any) -> None:
@@ -119,11 +124,11 @@ class Request:
         self._add(_WRITE, address, len(data))
         self.parts.append(data)
 
-    def store(self, address: Value, pointer: Operand) -> None:
+    def store(self, address: Value, pointer: Word) -> None:
         """Write one pointer."""
         self._add(_STORE, address, pointer)
 
-    def read(self, address: Operand, size: int, receiver: Receiver) -> None:
+    def read(self, address: Word, size: int, receiver: Receiver) -> None:
         self._add(_READ, address, size)
         self._receivers.append(receiver)
 

@@ -13,7 +13,7 @@ from .violation import Kind, Stage, Violation
 
 if TYPE_CHECKING:
     from .definition import Definition
-    from .match import Match
+    from .match import TypedSignature
     from .parameters import Signature
 
 
@@ -30,7 +30,7 @@ class Call:
 
     __slots__ = ("__dict__", "inputs", "match", "outputs")
 
-    def __init__(self, match: Match, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
+    def __init__(self, match: TypedSignature, inputs: Sequence[Operand], outputs: Sequence[Operand]) -> None:
         self.__dict__ = named = match.defaults.copy()
         operands = tuple(inputs)
         for name, place in match.places:

@@ -8,7 +8,7 @@ from ..spec import OMITTED, SCALAR_TYPES, Operand, Shape
 from .call import Call, Check, Undecided
 from .checks import ZERO_POINTS, check_complete, check_declaration, check_operand
 from .constraints import required_quantization
-from .match import Match
+from .match import TypedSignature
 from .parameters import REQUIRED
 from .sizes import merge_shapes, with_unknowns
 from .violation import Kind, Stage, Violation
@@ -27,7 +27,7 @@ def level_at_add(call: Call) -> int:
 
 
 def shapes_at_compute(
-    match: Match, inputs: Sequence[Operand], outputs: Sequence[Operand], concrete: bool
+    match: TypedSignature, inputs: Sequence[Operand], outputs: Sequence[Operand], concrete: bool
 ) -> list[Shape]:
     """Check what compute checks, and return the outputs' shapes."""
     call, ranked = _prepared(match, inputs, outputs, concrete)
@@ -56,7 +56,7 @@ def merge_with_declared(call: Call, shapes: list[Shape]) -> list[Shape]:
 
 
 def infer(
-    match: Match, inputs: Sequence[Operand], like: Sequence[Operand], checked: Container[int]
+    match: TypedSignature, inputs: Sequence[Operand], like: Sequence[Operand], checked: Container[int]
 ) -> tuple[list[Operand], int]:
     """Check every rule that can be decided, and return the outputs and the feature level."""
     definition, slot = match.definition, 0
@@ -91,7 +91,7 @@ def infer(
 
 
 def _prepared(
-    match: Match, inputs: Sequence[Operand], outputs: Sequence[Operand], concrete: bool
+    match: TypedSignature, inputs: Sequence[Operand], outputs: Sequence[Operand], concrete: bool
 ) -> tuple[Call, bool]:
     """The call as rules see it, and whether every rank is known. Omitted and empty inputs fail here."""
     definition = match.definition
@@ -169,5 +169,5 @@ def _default_output(call: Call, index: int) -> Operand:
     return Operand(code, (), main.scale, main.zero_point)
 
 
-def _about(match: Match, slot: int, violation: Violation) -> Violation:
+def _about(match: TypedSignature, slot: int, violation: Violation) -> Violation:
     return Violation(f"{match.label(slot)}: {violation.rule}", violation.kind, violation.stage, slot=slot)

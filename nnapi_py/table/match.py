@@ -20,7 +20,7 @@ Codes = tuple[int, ...]
 _RESERVED = frozenset(dir(Call))
 
 
-class Match:
+class TypedSignature:
     """A signature with its operand types settled. Tables keep these, so each is worked out once."""
 
     def __init__(self, definition: Definition, signature: Signature, inputs: Codes, outputs: Codes | None):
@@ -95,7 +95,7 @@ class Match:
             yield from constraints_of(parameter, slot, code, slot - self.input_count)
 
 
-def find_match(definition: Definition, inputs: Codes, outputs: Codes | None) -> Match:
+def find_match(definition: Definition, inputs: Codes, outputs: Codes | None) -> TypedSignature:
     """The first signature that takes these types. With `outputs` None, any outputs will do."""
     forms = [form for form in definition.signatures if spread(form.inputs, len(inputs))]
     if not forms:
@@ -106,7 +106,7 @@ def find_match(definition: Definition, inputs: Codes, outputs: Codes | None) -> 
     failures = []
     for form in fitting:
         try:
-            return Match(definition, form, inputs, outputs)
+            return TypedSignature(definition, form, inputs, outputs)
         except Violation as violation:
             failures.append(violation)
     raise max(failures, key=lambda violation: violation.slot or 0)

@@ -11,7 +11,7 @@ from ..spec import Array, Extension, ModelSpec, Operand, Operation, Shape
 from . import evaluation, models, propagation
 from .call import Call
 from .definition import Definition
-from .match import Match, find_match
+from .match import TypedSignature, find_match
 from .violation import Kind, Stage, Violation, operation_name
 
 #: Variadic operations make the number of distinct matches unbounded.
@@ -24,7 +24,7 @@ class OperationTable:
 
     def __init__(self, definitions: Iterable[Definition] | Callable[[], Iterable[Definition]] = ()) -> None:
         self._source = definitions if callable(definitions) else tuple(definitions)
-        self._matches: dict[tuple[Any, ...], Match] = {}
+        self._matches: dict[tuple[Any, ...], TypedSignature] = {}
 
     @cached_property
     def _definitions(self) -> dict[int | Extension, Definition]:
@@ -151,7 +151,7 @@ class OperationTable:
 
     def _match(
         self, code: int | Extension, inputs: Sequence[Operand], outputs: Sequence[Operand] | None
-    ) -> Match:
+    ) -> TypedSignature:
         input_types = (*map(_TYPE, inputs),)
         output_types = None if outputs is None else (*map(_TYPE, outputs),)
         key = (code, input_types, output_types)

@@ -15,7 +15,7 @@ from nnapi_py.table import NNAPI, Call, OperationTable, Violation
 
 from .kernels import KERNELS, Kernel
 from .kernels.control_flow import LOOP_TIMEOUT_NS, LoopTimeout
-from .kernels.step import Step, fits
+from .kernels.step import KernelCall, fits
 
 __all__ = ["DEFAULT_LOOP_TIMEOUT_NS", "Cancelled", "Executor", "LoopTimeout", "Tamper"]
 
@@ -26,7 +26,7 @@ DEFAULT_LOOP_TIMEOUT_NS = 2_000_000_000
 Tamper: TypeAlias = Callable[[int | None, Call, list[Array]], Sequence[Array]]
 
 #: Each step with its operation's index, and the operands that nothing reads after it.
-_Schedule: TypeAlias = list[tuple[int, Step, tuple[int, ...]]]
+_Schedule: TypeAlias = list[tuple[int, KernelCall, tuple[int, ...]]]
 
 _CANCELLED: ContextVar[Callable[[], bool] | None] = ContextVar("cancelled")
 
@@ -120,7 +120,7 @@ class _Program:
                 values[index] = None
         return [values[index] for index in self._spec.outputs]
 
-    def _alter(self, position: int, step: Step, values: list[Any]) -> None:
+    def _alter(self, position: int, step: KernelCall, values: list[Any]) -> None:
         """Tamper with a step's outputs and round them."""
         results: Sequence[Array] = [values[index] for index in step.operation.outputs]
         if self._options.tamper:
@@ -149,7 +149,7 @@ class _Program:
             kernel = options.overlay.get(operation.code) or KERNELS.get(operation.code)
             if kernel is None:
                 raise NotImplementedError(f"{options.table[operation.code].name} has no kernel")
-            step = Step(spec, operation, options.table, kernel, known, inputs, shared)
+            step = KernelCall(spec, operation, options.table, kernel, known, inputs, shared)
             has_subgraph = any(isinstance(values[index], _Program) for index in operation.inputs)
             if step.variables or has_subgraph or options.tamper or operation.code in options.overlay:
                 steps.append((position, step))

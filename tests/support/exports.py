@@ -10,7 +10,7 @@ from pathlib import Path
 import stub_driver
 from delegate_core import export
 from delegate_core.agreement import random_inputs
-from delegate_core.exporting.running import Library, run_subgraph
+from delegate_core.exporting.running import BuiltLibrary, run_subgraph
 from delegate_core.exporting.tables import signatures_of
 from delegate_core.graph import read
 from delegate_core.runtimes import interpreter_module, make_interpreter
@@ -82,6 +82,6 @@ def assert_same_bytes(model, folder, delegate, **settings):
     assert as_bytes(outputs_in_interpreter(model, loaded(done, require_delegation="true"), calls)) == expected
     assert (folder / "libmodel.so").exists() == done.whole
     if done.whole:
-        with Library(folder, stub_path(done)) as library:
+        with BuiltLibrary(folder, stub_path(done)) as library:
             assert as_bytes([library.run(*call) for call in calls]) == expected
     return done

@@ -19,7 +19,7 @@ from ..refusal import Kind, Unsupported
 from .broadcast import binary, broadcast_to, common_shape, unary
 from .lookup import MAX_GENERATED, require_small, require_within, take
 
-Values: TypeAlias = "Integers | Array | int"
+IntegerValues: TypeAlias = "Integers | Array | int"
 
 _IN_NUMPY: dict[Op, np.ufunc] = {
     Op.ADD: np.add,
@@ -56,31 +56,31 @@ class Integers:
         low, high = bounds_of(self.tensor)
         self.bounds = max(low, INT32[0]), min(high, INT32[1])
 
-    def __add__(self, other: Values) -> Integers:
+    def __add__(self, other: IntegerValues) -> Integers:
         return self._apply(Op.ADD, other)
 
-    def __sub__(self, other: Values) -> Integers:
+    def __sub__(self, other: IntegerValues) -> Integers:
         return self._apply(Op.SUB, other)
 
     def __rsub__(self, other: Array | int) -> Integers:
         return Integers(self.b, other) - self
 
-    def __mul__(self, other: Values) -> Integers:
+    def __mul__(self, other: IntegerValues) -> Integers:
         return self._apply(Op.MUL, other)
 
-    def __floordiv__(self, other: Values) -> Integers:
+    def __floordiv__(self, other: IntegerValues) -> Integers:
         return self._apply(Op.DIV, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def at_least(self, other: Values) -> Integers:
+    def at_least(self, other: IntegerValues) -> Integers:
         return self._apply(Op.MAXIMUM, other)
 
-    def at_most(self, other: Values) -> Integers:
+    def at_most(self, other: IntegerValues) -> Integers:
         return self._apply(Op.MINIMUM, other)
 
-    def clamped(self, low: Values, high: Values) -> Integers:
+    def clamped(self, low: IntegerValues, high: IntegerValues) -> Integers:
         return self.at_least(low).at_most(high)
 
     def known_within(self, low: int, high: int) -> Integers:
@@ -115,7 +115,7 @@ class Integers:
         nearest = self.clamped(0, limits - 1)
         return self if nearest is self else nearest + (self - nearest).picking([0])
 
-    def _apply(self, code: Op, other: Values) -> Integers:
+    def _apply(self, code: Op, other: IntegerValues) -> Integers:
         b, y = self.b, other if isinstance(other, Integers) else Integers(self.b, other)
         shape = common_shape(self.tensor.shape, y.tensor.shape)
         if self.tensor.data is not None and y.tensor.data is not None and math.prod(shape) <= MAX_GENERATED:

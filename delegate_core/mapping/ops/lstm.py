@@ -32,7 +32,7 @@ _NORMS = [parameter.name for parameter in norm_parameters()]
 _AUX = [f"aux_to_{gate}" for gate in GATES]
 
 
-class Settings(NamedTuple):
+class LstmOptions(NamedTuple):
     activation: str
     cell_clip: float
     proj_clip: float
@@ -40,7 +40,7 @@ class Settings(NamedTuple):
 
 
 def _cell(
-    b: Builder, x: Tensor, tensors: Sequence[Tensor | None], extras: Sequence[str], settings: Settings
+    b: Builder, x: Tensor, tensors: Sequence[Tensor | None], extras: Sequence[str], settings: LstmOptions
 ) -> Cell:
     """The cell whose weights, state and `extras` are `tensors`, in that order."""
     given = by_name([*_WEIGHTS, *_STATE, *extras], tensors, *_REQUIRED, *_STATE)
@@ -91,10 +91,10 @@ def lstm(
     proj_clip: float,
 ) -> Tensor | list[Tensor]:
     """The full kernel in float32, hybrid or int8 form, and the basic kernel in float32."""
-    settings = Settings(fused_activation_function, cell_clip, proj_clip)
+    settings = LstmOptions(fused_activation_function, cell_clip, proj_clip)
     if kernel_type == "FULL":
         return recurrence.run_step(b, _cell(b, x, rest, _NORMS, settings), x)
-    if (kernel_type, settings, x.dtype) != ("BASIC", Settings("TANH", 0, 0), "float32"):
+    if (kernel_type, settings, x.dtype) != ("BASIC", LstmOptions("TANH", 0, 0), "float32"):
         raise Unsupported(
             Kind.UNSUPPORTED_OPERATOR_VARIANT,
             f"the {kernel_type} kernel in {x.dtype}, with {fused_activation_function} and clips of "
@@ -131,7 +131,7 @@ def sequence_lstm(
     proj_clip: float,
 ) -> Tensor:
     """One operation from level 4. Below that, and in int8, there is one for each of up to 512 steps."""
-    settings = Settings(fused_activation_function, cell_clip, proj_clip, time_major)
+    settings = LstmOptions(fused_activation_function, cell_clip, proj_clip, time_major)
     return recurrence.run_sequence(b, _cell(b, x, rest, _NORMS, settings), x, time_major)
 
 
@@ -150,7 +150,7 @@ def bidirectional_lstm(
 
     The inputs are both cells' weights, both states, the auxiliary input, and the weights for that.
     """
-    settings = Settings(fused_activation_function, cell_clip, proj_clip, time_major)
+    settings = LstmOptions(fused_activation_function, cell_clip, proj_clip, time_major)
     rest += (None,) * (47 - len(rest))
     forward = rest[:17] + rest[34:36] + rest[39:43]
     backward = rest[17:34] + rest[36:38] + rest[43:47]

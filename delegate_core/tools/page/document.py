@@ -102,7 +102,7 @@ def _frame(columns: Sequence[str], rows: Iterable[Markup], **attributes: object)
     return tag("div", tag("table", head, tag("tbody", *rows), **attributes), class_="scroll")
 
 
-def _table(table: tables.Table) -> Markup:
+def _table(table: tables.TextTable) -> Markup:
     rows = [tag("tr", *_cells("td", table.columns, row)) for row in table.rows]
     return _frame(table.columns, rows) if rows else Markup()
 

@@ -40,7 +40,7 @@ class Place(enum.Enum):
     DEVICE = "the device's own memory"
 
 
-class Span(NamedTuple):
+class Lent(NamedTuple):
     """The bytes of a block that are lent to the driver. They begin with an array like `like`."""
 
     block: int
@@ -54,7 +54,7 @@ class Layout(NamedTuple):
 
     place: Place
     blocks: list[int]
-    spans: list[Span]
+    spans: list[Lent]
     inputs: int
 
     @classmethod
@@ -68,13 +68,13 @@ class Layout(NamedTuple):
             length = 0 if array is None else _length(array, place, position >= len(inputs))
             if place in (Place.MEMORIES, Place.DEVICE, Place.PAGE_END):
                 start = -length % mmap.PAGESIZE if place is Place.PAGE_END else 0
-                layout.spans.append(Span(position, start, length, array))
+                layout.spans.append(Lent(position, start, length, array))
                 layout.blocks.append(max(start + length, 1))
                 continue
             start = end + -end % _GAP + _GAP
             if array is not None and place in (Place.UNALIGNED, Place.MEMORY, Place.FAR_MEMORY):
                 start += array.itemsize * (1 + 2 * (position % 4))
-            layout.spans.append(Span(0, start, length, array))
+            layout.spans.append(Lent(0, start, length, array))
             end = start + length
         layout.blocks[:] = layout.blocks or [end + _TAIL]
         return layout

@@ -14,7 +14,7 @@ from nnapi_py.spec import OMITTED, SCALAR_TYPES, ModelSpec, Operand
 
 from ..profiles import CPU_NAME, Device, Profile
 from .case import Broken
-from .hosts import Host, host_for
+from .hosts import DriverHost, host_for
 from .reference import Tolerances
 from .strategies.choices import Rolled
 from .strategies.focus import Focus
@@ -73,7 +73,7 @@ def profile_of(devices: Sequence[Capabilities], name: str = "asked") -> Profile:
 
 
 def _ask_device(
-    host: Host, info: DriverInfo, timeout: float, progress: Callable[[int, int], object] | None
+    host: DriverHost, info: DriverInfo, timeout: float, progress: Callable[[int, int], object] | None
 ) -> Capabilities:
     found, answers = Capabilities(info), []
     listed = variants(None, info.feature_level)

@@ -25,7 +25,7 @@ from .variants import named_operations
 _SPEC_SUFFIX = ".mod.py"
 
 
-class Folder:
+class FindingsFolder:
     """Saves findings, and the case that is running where a crash would end the run."""
 
     def __init__(self, target: Target, settings: Settings) -> None:

@@ -29,7 +29,7 @@ class NoChild(OSError):
     """This process can't start another."""
 
 
-class Host:
+class DriverHost:
     """Holds a driver. After a crash, a hang or `close`, the next check loads it again."""
 
     #: Whether a crash or hang is survived, and loading again gives a driver with no past.
@@ -83,7 +83,7 @@ class Host:
         raise NotImplementedError
 
 
-class InProcess(Host):
+class InProcess(DriverHost):
     """The driver in this process, where nothing can end a hang. `before` sees each case first."""
 
     isolated = False
@@ -101,7 +101,7 @@ class InProcess(Host):
         return function(self._subject, *arguments)
 
 
-class InAgent(Host):
+class InAgent(DriverHost):
     """The driver in an agent, on the target's remote machine."""
 
     _subject: Subject | None = None
@@ -126,7 +126,7 @@ class InAgent(Host):
             self._subject = None
 
 
-class InChild(Host):
+class InChild(DriverHost):
     """The driver in a child process."""
 
     _child: Child | None = None
@@ -152,7 +152,7 @@ class InChild(Host):
             self._child = None
 
 
-def host_for(target: Target, tolerances: Tolerances, timeout: float, in_process: bool = False) -> Host:
+def host_for(target: Target, tolerances: Tolerances, timeout: float, in_process: bool = False) -> DriverHost:
     """The host for a target, not yet opened."""
     return (InAgent if target.remote else InProcess if in_process else InChild)(target, tolerances, timeout)
 

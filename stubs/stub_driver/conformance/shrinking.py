@@ -9,7 +9,7 @@ from typing import Any
 from ..searching import Search
 from .case import Broken, Case
 from .cutting import cut
-from .hosts import Host
+from .hosts import DriverHost
 from .reference import every_value
 from .series import Made
 from .strategies.choices import Record, lower
@@ -25,7 +25,7 @@ NOT_AGAIN = "; this did not happen again in a new process, so it depends on chan
 class Shrinker:
     """Shrinks one failure. A `careful` one also tries the result in a new process."""
 
-    def __init__(self, host: Host, timeout: float, seconds: float, careful: bool) -> None:
+    def __init__(self, host: DriverHost, timeout: float, seconds: float, careful: bool) -> None:
         self._host, self._timeout, self._seconds = host, timeout, seconds
         self._careful = careful and host.isolated
 

@@ -15,8 +15,8 @@ from nnapi_py.codes import OperandCode
 from nnapi_py.table import NNAPI
 
 from .case import Broken, Case
-from .folder import Folder
-from .hosts import Host, InProcess, NoChild, host_for
+from .folder import FindingsFolder
+from .hosts import DriverHost, InProcess, NoChild, host_for
 from .known import COMBINED, Known, read_known
 from .results import Finding, Row
 from .series import Made, Schedule, Series, given
@@ -49,8 +49,8 @@ class Suite:
         self.info = DriverInfo(target.backend)
         #: No case is started after this reading of `time.monotonic`.
         self.deadline = math.inf
-        self._host: Host = host_for(target, settings.tolerances, settings.timeout, settings.in_process)
-        self._folder = Folder(target, settings)
+        self._host: DriverHost = host_for(target, settings.tolerances, settings.timeout, settings.in_process)
+        self._folder = FindingsFolder(target, settings)
         self._recent: deque[Case] = deque(maxlen=_RECENT)
         self._failed_trials: Counter[str] = Counter()
         self._maker = ThreadPoolExecutor(1, "nnapi-cases")

@@ -12,7 +12,7 @@ from nnapi_py.spec import Array
 
 from .registry import kernel
 
-Subgraph: TypeAlias = Callable[[Sequence[Array]], list[Array]]
+Callee: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 
 #: How long each WHILE of the current execution may take.
 LOOP_TIMEOUT_NS: ContextVar[int] = ContextVar("loop_timeout_ns")
@@ -23,12 +23,12 @@ class LoopTimeout(RuntimeError):
 
 
 @kernel(Op.IF, stored=True)
-def if_(condition: Array, then_model: Subgraph, else_model: Subgraph, xs: list[Array]) -> list[Array]:
+def if_(condition: Array, then_model: Callee, else_model: Callee, xs: list[Array]) -> list[Array]:
     return then_model(xs) if condition.item() else else_model(xs)
 
 
 @kernel(Op.WHILE, stored=True)
-def while_(condition_model: Subgraph, body_model: Subgraph, xs: list[Array]) -> list[Array]:
+def while_(condition_model: Callee, body_model: Callee, xs: list[Array]) -> list[Array]:
     """The body's outputs replace the leading values, and the first of those are the results."""
     timeout = LOOP_TIMEOUT_NS.get()
     deadline = time.monotonic_ns() + timeout

@@ -26,18 +26,18 @@ _SMALLEST_TABULATED_PAIR = 4096
 _Storer: TypeAlias = Callable[[Any, Sequence[Any]], Any]
 
 
-class Plan(NamedTuple):
+class BoundKernel(NamedTuple):
     """`run` takes the stored inputs at `positions`. It returns the stored output, or a list of several."""
 
     positions: Sequence[int]
     run: Callable[..., Any]
 
 
-def make_plan(kernel: Kernel, call: Call, fixed: Mapping[int, Any]) -> Plan:
+def make_plan(kernel: Kernel, call: Call, fixed: Mapping[int, Any]) -> BoundKernel:
     """Plan a call. `fixed` has, by position, the inputs that are the same in each run, scalars included."""
     if _is_empty(kernel, call):
         empty = [np.empty(output.shape, DTYPES[output.type]) for output in call.outputs]
-        return Plan((), lambda: empty if len(empty) > 1 else empty[0])
+        return BoundKernel((), lambda: empty if len(empty) > 1 else empty[0])
     # The integer kernels are Android's, for 8 bits. Neuron's 16-bit operations work on real values.
     if kernel.quantized and is_quantized(call.outputs[0]) and DTYPES[call.outputs[0].type].itemsize == 1:
         kernel = kernel.quantized
@@ -47,9 +47,9 @@ def make_plan(kernel: Kernel, call: Call, fixed: Mapping[int, Any]) -> Plan:
         scalars = {position: value for position, value in fixed.items() if position not in tensors}
         compute = _bind(kernel, call, site, scalars, tensors)
         dtypes = [DTYPES[call.inputs[position].type] for position in tensors]
-        return Plan(tensors, tabulated(compute, *dtypes))
+        return BoundKernel(tensors, tabulated(compute, *dtypes))
     varying = [position for position in tensors if position not in fixed]
-    return Plan(varying, _bind(kernel, call, site, fixed, varying))
+    return BoundKernel(varying, _bind(kernel, call, site, fixed, varying))
 
 
 def _is_empty(kernel: Kernel, call: Call) -> bool:

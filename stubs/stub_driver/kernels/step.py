@@ -12,7 +12,7 @@ from nnapi_py.codes import OperandCode
 from nnapi_py.spec import OMITTED, SCALAR_TYPES, Array, ModelSpec, Operand, Operation, Shape
 from nnapi_py.table import Call, Kind, OperationTable, Violation
 
-from .plan import Plan, make_plan
+from .plan import BoundKernel, make_plan
 from .registry import Kernel
 
 #: Each plan may hold packed weights, so a step keeps only a few.
@@ -24,12 +24,12 @@ _CHECKED_TENSORS = frozenset({"rois", "boxes", "anchors"})
 _DATA_TENSORS = frozenset({"x", "a", "b", "xs", "values"})
 
 #: A plan and the shapes of its outputs.
-_Planned: TypeAlias = tuple[Plan, list[Shape]]
+_Planned: TypeAlias = tuple[BoundKernel, list[Shape]]
 #: A plan's function, what picks its arguments, and the operand and the shape of its output, or of each.
 _Link: TypeAlias = tuple[Callable[..., Any], Callable[[list[Any]], Any], Any, Any]
 
 
-class Step:
+class KernelCall:
     """`run(values)` reads the operation's inputs from the values of a model's operands, and adds its outputs.
 
     `constants` has the values that are the same in every run, by operand, and `inputs` are the model's. Steps

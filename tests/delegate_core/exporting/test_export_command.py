@@ -8,7 +8,7 @@ import pytest
 
 import stub_driver
 from delegate_core import NnapiDelegate, export
-from delegate_core.exporting.running import Library
+from delegate_core.exporting.running import BuiltLibrary
 from delegate_core.graph import GraphBuilder
 from support.commands import HOSTILE_NAMES, nnapi, on_stub, saved
 from support.engine import accumulator, dense
@@ -85,7 +85,7 @@ def test_names_stay_text(tmp_path):
         "$(false) */.tflite".replace("/", ""),
     )
     done = built(model, tmp_path / "out", NnapiDelegate(driver="stub"))
-    with Library(done.folder, stub_path(done)) as library:
+    with BuiltLibrary(done.folder, stub_path(done)) as library:
         assert all(library.lib.model_input(library.model, names[5].encode(), name.encode()) for name in names)
     readme = (done.folder / "README.md").read_text()
     assert readme.isascii()

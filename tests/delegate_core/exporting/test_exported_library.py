@@ -10,7 +10,7 @@ import pytest
 
 import stub_driver
 from delegate_core import NeuronDelegate, NnapiDelegate, export
-from delegate_core.exporting.running import Library
+from delegate_core.exporting.running import BuiltLibrary
 from delegate_core.graph import GraphBuilder
 from nnapi_py.remote.toolchain import PLATFORMS
 from support.bindings import NULL_DRIVER, build_library
@@ -28,7 +28,7 @@ def totals(tmp_path_factory):
 
 
 def test_buffers_by_name_and_reset(totals):
-    with Library(totals.folder, stub_path(totals)) as library:
+    with BuiltLibrary(totals.folder, stub_path(totals)) as library:
         lib, model = library.lib, library.model
         assert lib.model_input(model, b"double", b"x") == lib.model_input_at(model, b"double", 0)
         assert lib.model_input(model, b"add", b"x").data != lib.model_output(model, b"add", b"y").data
@@ -42,19 +42,19 @@ def test_buffers_by_name_and_reset(totals):
 
 
 def test_a_support_library_can_be_the_driver(totals, tmp_path):
-    with Library(totals.folder, str(build_support_library(tmp_path, stub_path(totals)))) as library:
+    with BuiltLibrary(totals.folder, str(build_support_library(tmp_path, stub_path(totals)))) as library:
         np.testing.assert_array_equal(library.run(None, [X]), [10 + X])
 
 
 def test_a_device_without_the_level_is_an_error(totals):
     with stub_driver.use_profile("level-3"), pytest.raises(RuntimeError, match="--feature-level 3"):
-        Library(totals.folder, stub_path(totals))
+        BuiltLibrary(totals.folder, stub_path(totals))
 
 
 def test_an_index_that_the_driver_cannot_hold_is_an_error(tmp_path):
     b = GraphBuilder()
     model = b.write(b.op("GATHER", b.input((4,)), b.input((2,), "int64"), shape=(2,)))
-    with Library(tmp_path, stub_path(built(model, tmp_path, NnapiDelegate(driver="stub")))) as library:
+    with BuiltLibrary(tmp_path, stub_path(built(model, tmp_path, NnapiDelegate(driver="stub")))) as library:
         np.testing.assert_array_equal(library.run(None, [X[0], [3, 1]]), [[0.5, -2]])
         with pytest.raises(RuntimeError, match="the int64 value 4294967297 is out of range"):
             library.run(None, [X[0], [0, 2**32 + 1]])

@@ -14,7 +14,9 @@ from support.engine import check
 
 pytestmark = pytest.mark.filterwarnings("ignore::delegate_core.NothingDelegatedWarning")
 
-RULES = sorted({rule for rules in simplify.RULES.values() for rule in rules}, key=lambda rule: rule.__name__)
+PASSES = sorted(
+    {rule for rules in simplify.PASSES.values() for rule in rules}, key=lambda rule: rule.__name__
+)
 
 
 def sent(b, *outputs, **options):
@@ -155,11 +157,11 @@ def models(draw):
     return b.write(*dict.fromkeys([values[-1], *draw(st.lists(st.sampled_from(values[1:]), max_size=2))]))
 
 
-@pytest.mark.parametrize("rule", [*RULES, None], ids=lambda rule: rule.__name__ if rule else "all")
+@pytest.mark.parametrize("rule", [*PASSES, None], ids=lambda rule: rule.__name__ if rule else "all")
 def test_each_pass_keeps_the_results_on_any_device(rule):
     x, counts = np.linspace(-7, 7, 24, dtype=np.float32), np.zeros(2, int)
     chosen = {
-        code: [each for each in rules if rule in (each, None)] for code, rules in simplify.RULES.items()
+        code: [each for each in rules if rule in (each, None)] for code, rules in simplify.PASSES.items()
     }
 
     def outcome(model, target, replacement):
@@ -179,7 +181,7 @@ def test_each_pass_keeps_the_results_on_any_device(rule):
             plain, before = outcome(
                 model, "delegate_core.mapping.link.simplify", lambda flow, at_edges: flow.drop_unread()
             )
-            simple, after = outcome(model, "delegate_core.mapping.simplify.RULES", chosen)
+            simple, after = outcome(model, "delegate_core.mapping.simplify.PASSES", chosen)
         for actual, expected in zip(simple, plain, strict=True):
             np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-6)
         counts[:] += before, after

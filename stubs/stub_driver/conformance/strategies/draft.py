@@ -22,7 +22,7 @@ from nnapi_py.table.sizes import float32
 
 from . import values as contents
 from .focus import Sizes, Values
-from .sketch import Sketch, Tensor, Unfit
+from .sketch import Drawn, Sketch, Unfit
 
 Recipe: TypeAlias = "Callable[[Draft], object]"
 RECIPES: dict[int | Extension, Recipe] = {}
@@ -55,7 +55,7 @@ class Draft:
     """An operation of the main type `main`. Its leading tensor is `source`, if that fits."""
 
     def __init__(
-        self, sketch: Sketch, definition: Definition, main: int, source: Tensor | None = None
+        self, sketch: Sketch, definition: Definition, main: int, source: Drawn | None = None
     ) -> None:
         self.sketch, self.definition, self.main, self._source = sketch, definition, main, source
         self.pick, self.number, self.flag, self.rng = sketch.pick, sketch.number, sketch.flag, sketch.rng
@@ -72,7 +72,7 @@ class Draft:
         #: Whether a driver may compute it in float16.
         self.narrow = sketch.spec.relaxed or main == F16
         self._parameters = {parameter.name: parameter for parameter in self.signature.inputs}
-        self._given: dict[str, list[Tensor]] = {}
+        self._given: dict[str, list[Drawn]] = {}
         #: Outputs that a recipe fixes: their number, or their type and quantisation by name.
         self.output_count = len(self.signature.outputs)
         self.output_like: dict[str, Operand] = {}
@@ -88,12 +88,12 @@ class Draft:
             if name in self:
                 self.use(name, self.sketch.constant(constant(self._parameters[name], value, self.main)))
 
-    def use(self, name: str, tensor: Tensor) -> Tensor:
+    def use(self, name: str, tensor: Drawn) -> Drawn:
         """Give an input, or the next of a variadic one."""
         self._given.setdefault(name, []).append(tensor)
         return tensor
 
-    def reads(self, tensor: Tensor) -> bool:
+    def reads(self, tensor: Drawn) -> bool:
         """Whether the tensor is one of its inputs."""
         return any(tensor in given for given in self._given.values())
 
@@ -138,7 +138,7 @@ class Draft:
         high: float = 0,
         ranks: Sequence[int] = (),
         **options: Any,
-    ) -> Tensor:
+    ) -> Drawn:
         """The tensor that the operation works on: an earlier result, or else a new model input of `shape`.
 
         Its values are from `low` to `high`, or by default of any magnitude. `options` are for `tensor`.
@@ -166,7 +166,7 @@ class Draft:
         coarse: bool = False,
         leans: bool = True,
         **declared: Any,
-    ) -> Tensor:
+    ) -> Drawn:
         """A new tensor of values from `low` to `high`. `declared` is for `declare`.
 
         Without `leans`, its floats keep both signs in a model of one-sided values.
@@ -187,21 +187,21 @@ class Draft:
 
     def weights(
         self, name: str, shape: Shape, reach: float = 1, coarse: bool = True, **declared: Any
-    ) -> Tensor:
+    ) -> Drawn:
         """A new tensor that others are multiplied by. It is usually a constant."""
         constant = not self.flag(4)
         return self.tensor(
             name, shape, -reach, reach, constant=constant, coarse=coarse, leans=False, **declared
         )
 
-    def data(self, name: str, reals: Any, *, constant: bool | None = None, **declared: Any) -> Tensor:
+    def data(self, name: str, reals: Any, *, constant: bool | None = None, **declared: Any) -> Drawn:
         """A new tensor that holds these real numbers. A function that gives some is called as in `fill`."""
         both = [reals(), reals()] if callable(reals) else [reals]
         operand = self.declare(name, np.shape(both[0]), **declared)
         stored = [contents.stored(operand, np.asarray(each)) for each in both]
         return self.fill(name, operand, stored.pop if callable(reals) else stored[0], constant)
 
-    def fill(self, name: str, operand: Operand, values: Any, constant: bool | None = None) -> Tensor:
+    def fill(self, name: str, operand: Operand, values: Any, constant: bool | None = None) -> Drawn:
         """Give an input as a constant or as a model input. A model needs one of the latter.
 
         If `values` is a function, it is called again for other contents that would do as well.
@@ -215,13 +215,13 @@ class Draft:
             return self.use(name, self.sketch.constant(operand._replace(value=values)))
         return self.use(name, self.sketch.input(operand, values))
 
-    def held(self, tensor: Tensor) -> list[Array]:
+    def held(self, tensor: Drawn) -> list[Array]:
         """The arrays with a tensor's contents and its alternative ones."""
         first = tensor.operand.value if tensor.values is None else tensor.values
         other = self.sketch.alternatives.get(tensor.index)
         return [first] if other is None else [first, other]
 
-    def thin(self, tensor: Tensor, terms: int, multiplied: bool = False) -> None:
+    def thin(self, tensor: Drawn, terms: int, multiplied: bool = False) -> None:
         """Change a new float tensor so that a sum of `terms` of its elements is exact in any order.
 
         In float16 most elements become 0. In float32 they move to the coarse grid, unless they are
@@ -285,7 +285,7 @@ class Draft:
         drawn = max(span / 256 ** DTYPES[code].itemsize, _SMALLEST_SCALE)
         return Operand(code, shape, float32(drawn), self.pick(zero_points))
 
-    def finish(self) -> list[Tensor]:
+    def finish(self) -> list[Drawn]:
         """Add the operation to the model, and return its results."""
         for parameter in self.signature.inputs:
             self.setting(parameter.name)
@@ -304,7 +304,7 @@ class Draft:
         if level > self.sketch.level or any(math.prod(y.shape) > _LARGEST_RESULT for y in outputs):
             raise Unfit
         spec = self.sketch.spec
-        results = [Tensor(spec.add(output), output) for output in outputs]
+        results = [Drawn(spec.add(output), output) for output in outputs]
         indexes = (tuple(tensor.index for tensor in tensors) for tensors in (inputs, results))
         spec.operations.append(Operation(self.definition.code, *indexes))
         return results

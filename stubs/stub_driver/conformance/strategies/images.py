@@ -14,7 +14,7 @@ from nnapi_py.table.parameters import I32
 from .draft import Draft, recipe
 from .focus import Sizes, Values
 from .layout import divisor
-from .sketch import Tensor, Unfit
+from .sketch import Drawn, Unfit
 
 _SIDES = {"h": ("pad_top", "pad_bottom"), "w": ("pad_left", "pad_right")}
 #: So many products of 8-bit numbers, each at most 255 * 255, stay within int32.
@@ -30,7 +30,7 @@ def in_layout(op: Draft, batches: int, height: int, width: int, channels: int) -
 
 def _image(
     op: Draft, side: int = 7, reach: float = 8, cost: int = 1, coarse: bool = False
-) -> tuple[Tensor, Shape]:
+) -> tuple[Drawn, Shape]:
     """The leading image, and its sizes in NHWC order. `coarse` is for `Draft.tensor`."""
     x = op.lead("x", in_layout(op, *op.sizes(2, side, side, 4, cost=cost)), -reach, reach, coarse=coarse)
     return x, tuple(x.shape[axis] for axis in ((0, 2, 3, 1) if op.setting("nchw") else range(4)))
@@ -64,7 +64,7 @@ def _windows(op: Draft, height: int, width: int, most: int) -> tuple[int, int]:
     return sides[0], sides[1]
 
 
-def _factor(op: Draft, x: Tensor, name: str, shape: Shape, terms: int, coarse: bool, axis: int = 0) -> Tensor:
+def _factor(op: Draft, x: Drawn, name: str, shape: Shape, terms: int, coarse: bool, axis: int = 0) -> Drawn:
     """The weights in sums of `terms` products with `x`. Quantised results get a range that fits the sums."""
     plain = op.main != I32 and op.values is not Values.SCALES and not op.flag(3)
     weights = op.weights(
@@ -79,7 +79,7 @@ def _factor(op: Draft, x: Tensor, name: str, shape: Shape, terms: int, coarse: b
     return weights
 
 
-def _weights_and_bias(op: Draft, x: Tensor, name: str, shape: Shape, coarse: bool, axis: int = 0) -> None:
+def _weights_and_bias(op: Draft, x: Drawn, name: str, shape: Shape, coarse: bool, axis: int = 0) -> None:
     """A quantised bias is about as large as the sums, or with large values up to 2^29."""
     terms = math.prod(shape) // shape[axis]
     weights = _factor(op, x, name, shape, terms, coarse, axis).operand

@@ -22,7 +22,7 @@ class Unfit(Exception):
 
 
 @dataclass(eq=False)
-class Tensor:
+class Drawn:
     """An operand of the model, and what it holds. A result's `values` are None until they are computed."""
 
     index: int
@@ -51,7 +51,7 @@ class Sketch:
         #: Other contents that inputs and constants could as well have had, by operand.
         self.alternatives: dict[int, Array] = {}
         #: The results that a later operation may read.
-        self.results: list[Tensor] = []
+        self.results: list[Drawn] = []
 
     def pick(self, options: Sequence[T]) -> T:
         """One of the options."""
@@ -90,15 +90,15 @@ class Sketch:
         """A number from 1 to `usual`, or now and then one of the `rare` ones."""
         return self.count(usual, self.focus.rare(rare), max(min(max(rare), most or max(rare)), 1))
 
-    def constant(self, operand: Operand) -> Tensor:
+    def constant(self, operand: Operand) -> Drawn:
         """Add an operand that has its value, or is omitted."""
-        return Tensor(self.spec.add(operand), operand)
+        return Drawn(self.spec.add(operand), operand)
 
-    def input(self, operand: Operand, values: Array) -> Tensor:
+    def input(self, operand: Operand, values: Array) -> Drawn:
         """Add a model input."""
         self.spec.inputs.append(self.spec.add(operand))
         self.inputs.append(values)
-        return Tensor(self.spec.inputs[-1], operand, values)
+        return Drawn(self.spec.inputs[-1], operand, values)
 
     def forget_from(self, index: int) -> None:
         """Remove the operands from `index` on, which no operation uses yet."""

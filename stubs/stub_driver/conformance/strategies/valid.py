@@ -22,7 +22,7 @@ from ..variants import Variant
 from . import boxes, control, elementwise, images, layout, recurrent  # noqa: F401  (they register recipes)
 from .draft import RECIPES, Draft
 from .focus import Sizes
-from .sketch import Sketch, Tensor, Unfit
+from .sketch import Drawn, Sketch, Unfit
 
 _RELAXED_LEVEL = 2
 _LARGEST_SOURCE = 400
@@ -31,19 +31,19 @@ _TRIES = 4
 _LARGEST_VALUE = 1000
 
 
-def _start(sketch: Sketch, choices: Sequence[Variant]) -> list[Tensor]:
+def _start(sketch: Sketch, choices: Sequence[Variant]) -> list[Drawn]:
     first = sketch.pick(choices)
     sketch.spec.relaxed = first.type in (F32, FLOAT) and sketch.level >= _RELAXED_LEVEL and sketch.flag(4)
     return _draft(sketch, first).finish()
 
 
-def _draft(sketch: Sketch, variant: Variant, source: Tensor | None = None) -> Draft:
+def _draft(sketch: Sketch, variant: Variant, source: Drawn | None = None) -> Draft:
     draft = Draft(sketch, NNAPI[variant.code], variant.type, source)
     RECIPES[variant.code](draft)
     return draft
 
 
-def _follow(sketch: Sketch, choices: Sequence[Variant]) -> list[Tensor]:
+def _follow(sketch: Sketch, choices: Sequence[Variant]) -> list[Drawn]:
     """Add an operation. If a few tries find one that can, it reads an earlier result: mostly a recent one."""
     for tried in range(2 * _TRIES):
         latest = sketch.results[::-1] if tried < _TRIES else []
@@ -100,7 +100,7 @@ def pair(sketch: Sketch, first: Variant, seconds: Sequence[Variant]) -> Case:
     return sketch.case()
 
 
-def _offer(sketch: Sketch, results: list[Tensor], values: dict[int, Array]) -> None:
+def _offer(sketch: Sketch, results: list[Drawn], values: dict[int, Array]) -> None:
     """Compute the latest results, and let later operations read those that every driver agrees on."""
     spec = sketch.spec
     values.update(zip(spec.inputs, sketch.inputs))
