@@ -138,6 +138,8 @@ class Verification:
         unjudged = _count(sum(not output.agrees for output in self.outputs), "output")
         if not self.passed:
             return f"NOT VERIFIED: {unjudged} can't be judged, and the nodes don't settle it"
+        if not self.nodes_checked:
+            return f"PASSED: the outputs agree with {source}, but the nodes could not all be checked"
         nodes = _count(sum(node.status == AGREES for node in self.nodes), "node")
         if not all(output.agrees for output in self.outputs):
             return f"PASSED: {nodes} agree with TFLite's CPU kernels, but {unjudged} can't be judged"
