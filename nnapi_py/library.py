@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, partial
@@ -101,10 +101,9 @@ class Library:
         """
         return work()
 
-    @contextmanager
-    def unbatched(self) -> Iterator[None]:
+    def unbatched(self) -> AbstractContextManager[None]:
         """Inside a batch's work, wait for each call's result. It is for calls that may well fail."""
-        yield
+        return nullcontext()
 
     @cached_property
     def exported_level(self) -> int:

@@ -180,6 +180,17 @@ class Agent:
             finally:
                 self._batch_calls, self._failure, self.deferring = None, None, False
 
+    @contextmanager
+    def unbatched(self) -> Iterator[None]:
+        """See `Library.unbatched`."""
+        self._check()
+        with self._lock:
+            deferring, self.deferring = self.deferring, False
+            try:
+                yield
+            finally:
+                self.deferring = deferring
+
     def _attempt(self, work: Callable[[], _Result], deferring: bool) -> _Result:
         self._batch_calls, self.deferring, known = Counter(), deferring, self._failure
         try:

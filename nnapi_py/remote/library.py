@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -78,13 +78,8 @@ class RemoteLibrary(Library):
     def batch(self, work: Callable[[], _Result]) -> _Result:
         return self.agent.batch(work)
 
-    @contextmanager
-    def unbatched(self) -> Iterator[None]:
-        deferring, self.agent.deferring = self.agent.deferring, False
-        try:
-            yield
-        finally:
-            self.agent.deferring = deferring
+    def unbatched(self) -> AbstractContextManager[None]:
+        return self.agent.unbatched()
 
     def object_at(self, pointer: Any) -> RemoteObject:
         """The object that a pointer stands for."""

@@ -1,34 +1,32 @@
-"""Does a trial's steps on a driver, and checks what comes of them."""
+"""Does a trial's steps on a driver."""
 
 from __future__ import annotations
 
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nnapi_py import DriverError, Model, OutputInsufficientSizeError
 from nnapi_py.codes import MAX_COPIED_VALUE_SIZE, Duration
-from nnapi_py.comparison import EXACT, mismatch
-from nnapi_py.spec import DTYPES, Array, ChannelScales, ModelSpec
+from nnapi_py.spec import DTYPES, ChannelScales, ModelSpec
 
 from . import usage
-from .buffers import Buffers, Contents, Layout, Place
+from .buffers import Buffers, Layout, Place
 from .case import Broken
-from .reference import Tolerances, disagreement, specified
+from .inspector import Inspector
+from .reference import specified
 from .samples import Sample
 from .steps import (
     Allocate,
     Bind,
     Build,
-    Check,
     Compile,
     Finish,
     Free,
@@ -45,8 +43,6 @@ from .target import Subject
 
 #: How long after its execution has started a late fence is signalled.
 LATE_SECONDS = 0.05
-#: A remote driver's results are fetched together, until they come to this many bytes.
-_MOST_AWAITED = 2**22
 
 
 class Unavailable(Exception):
@@ -54,26 +50,16 @@ class Unavailable(Exception):
 
 
 class Performer:
-    """Holds the objects that steps have made, and the first results of each sample.
+    """Holds the objects that steps have made. What executions leave goes to the `inspector`."""
 
-    A remote driver is not waited for after each execution. Its results are checked by `settle`.
-    """
-
-    def __init__(self, subject: Subject, tolerances: Tolerances) -> None:
-        self._subject, self._runtime, self._tolerances = subject, subject.runtime, tolerances
-        #: The trial that the steps belong to, or else the one whose check has failed.
-        self.trial = ""
-        #: The checks that wait for a trip, each with its trial, and the bytes that they wait for.
-        self._awaited: list[tuple[str, Callable[[], None]]] = []
-        self._awaited_bytes = 0
+    def __init__(self, subject: Subject, inspector: Inspector) -> None:
+        self._subject, self._runtime, self._inspector = subject, subject.runtime, inspector
         self._made: dict[Step, Any] = {}
         #: Each model's weights, the sample in each set of buffers, and each execution's event.
         self._weights: dict[Step, Buffers] = {}
         self._holding: dict[Step, Sample] = {}
         self._events: dict[Step, Any] = {}
-        self._first: dict[Sample, list[Array]] = {}
         self._supported: set[ModelSpec] = set()
-        self._untouched: list[Array] = []
         self._meeting: threading.Barrier | None = None
         self._cache, self._cleanup = "", ExitStack()
 
@@ -81,16 +67,6 @@ class Performer:
         """Do the steps. Raises `Broken`, a `DriverError` or `Unavailable`."""
         for step in steps:
             _DOERS[type(step)](self, step)
-
-    def settle(self) -> None:
-        """Make the calls and the checks that still wait. Raises `Broken`."""
-        if self._runtime.remote:
-            self._runtime.remote.flush()
-        present, awaited, self._awaited, self._awaited_bytes = self.trial, self._awaited, [], 0
-        for trial, check in awaited:
-            self.trial = trial
-            check()
-        self.trial = present
 
     def close(self) -> None:
         """Free whatever is left, the latest first."""
@@ -225,48 +201,12 @@ class Performer:
             for position in specified(sample.case):
                 if (shape := execution.output_shape(position)) != (wanted := sample.expected[position].shape):
                     raise Broken("agrees", f"output {position} has the shape {shape}, not {wanted}")
-        self._check(
-            buffers, Contents.check_guards if is_short else partial(self._check_results, sample, step.check)
-        )
+        if is_short:
+            self._inspector.guards(buffers)
+        else:
+            self._inspector.results(buffers, sample, step.check)
         if weights := self._weights.get(bind.compilation.model):
-            self._check(weights, partial(Contents.check_guards, name="constant"))
-
-    def _check(self, buffers: Buffers, check: Callable[[Contents], None]) -> None:
-        if not self._runtime.remote:
-            check(buffers.read())
-            return
-        self._awaited.append((self.trial, partial(check, buffers.read())))
-        self._awaited_bytes += sum(buffers.layout.blocks)
-        if self._awaited_bytes > _MOST_AWAITED:
-            self.settle()
-
-    def _check_results(self, sample: Sample, check: Check, contents: Contents) -> None:
-        contents.check_guards()
-        results, first, positions = contents.results(), self._first.get(sample), specified(sample.case)
-        if check is Check.KEEP:
-            self._first[sample], self._untouched = results, [*map(contents.untouched, positions)]
-            return
-        for position, before in zip(positions, self._untouched) if check is Check.CONFIRM else ():
-            if (unwritten := before & contents.untouched(position)).any():
-                share = f"{unwritten.sum()} of {unwritten.size} elements"
-                raise Broken(
-                    "writes", f"output {position}: {share} are unwritten, from element {unwritten.argmax()}"
-                )
-        if first is not None and check is not Check.CLOSE:
-            for position in positions:
-                differs = results[position].tobytes() != first[position].tobytes()
-                if differs and (problem := mismatch(results[position], first[position], EXACT)):
-                    raise Broken("repeats", f"output {position} differs from an earlier run's: {problem}")
-            if check is Check.SAME:
-                return
-        elif check is Check.SAME:
-            self._first[sample] = results
-        elif first is not None and all(results[at].tobytes() == first[at].tobytes() for at in positions):
-            return
-        is_exact = all(results[at].tobytes() == sample.expected[at].tobytes() for at in positions)
-        if sample.judged and not is_exact:  # noqa: SIM102
-            if problem := disagreement(sample.case, results, sample.expected, self._tolerances):
-                raise Broken("agrees", problem)
+            self._inspector.guards(weights, "constant")
 
     def _free(self, step: Free) -> None:
         self._made.pop(step.made).close()
@@ -282,7 +222,7 @@ class Performer:
             for _ in range(times):
                 self._supported.clear()  # a support query may be what leaks
                 self.perform(step.steps)
-            self.settle()
+            self._inspector.settle()
 
         if step.steps and (problem := usage.leak(repeat, self._runtime.remote)):
             raise Broken("frees", problem)

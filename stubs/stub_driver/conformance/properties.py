@@ -9,6 +9,7 @@ from functools import partial
 from nnapi_py import DriverError
 
 from .case import Broken, Case
+from .inspector import Inspector
 from .performer import Performer, Unavailable
 from .reference import Tolerances, disagreement
 from .sequences import Walk
@@ -43,7 +44,7 @@ def check(subject: Subject, case: Case, tolerances: Tolerances) -> bool:
 
 def _check_calls(subject: Subject, setup: Setup, tolerances: Tolerances) -> None:
     case, expected = setup.case, setup.sample.expected
-    with closing(Performer(subject, tolerances)) as performer, _failing("compiles"):
+    with closing(Performer(subject, Inspector(None, tolerances))) as performer, _failing("compiles"):
         performer.perform([setup.model])
     with _failing("calls"):
         results = Walk(subject, case, expected).run()
@@ -52,27 +53,31 @@ def _check_calls(subject: Subject, setup: Setup, tolerances: Tolerances) -> None
 
 
 def _check_trials(subject: Subject, setup: Setup, tolerances: Tolerances) -> None:
-    performer = Performer(subject, tolerances)
-    with _naming_the_trial(performer), _settling(performer), closing(performer):
+    inspector = Inspector(subject.runtime.remote, tolerances)
+    with (
+        _naming_the_trial(inspector),
+        _settling(inspector),
+        closing(Performer(subject, inspector)) as performer,
+    ):
         with _failing("compiles"):
             performer.perform([setup.model, setup.compilation])
         with _failing("runs"):
             performer.perform(setup.first_runs())
         for name in trials_of(setup.case, subject.info.abilities):
-            performer.trial = name
+            inspector.trial = name
             with _failing(TRIALS[name].property), suppress(Unavailable):
                 performer.perform(TRIALS[name].steps(setup))
 
 
 @contextmanager
-def _settling(performer: Performer) -> Iterator[None]:
+def _settling(inspector: Inspector) -> Iterator[None]:
     """Make the checks that still wait. They come before any failure that was seen without waiting."""
     try:
         yield
     except Broken:
-        performer.settle()
+        inspector.settle()
         raise
-    performer.settle()
+    inspector.settle()
 
 
 @contextmanager
@@ -85,12 +90,12 @@ def _failing(property: str) -> Iterator[None]:
 
 
 @contextmanager
-def _naming_the_trial(performer: Performer) -> Iterator[None]:
+def _naming_the_trial(inspector: Inspector) -> Iterator[None]:
     """Name the trial in a failure. Wrong results count against its property, since plain ones were right."""
     try:
         yield
     except Broken as broken:
-        if not (name := performer.trial):
+        if not (name := inspector.trial):
             raise
         property = broken.property if broken.property == "writes" else TRIALS[name].property
         raise Broken(property, f"with {name}: {broken.message}", broken.call, trial=name) from None

@@ -17,7 +17,7 @@ FAULTS = {
     "swapped strides": (WrongKernel("CONV_2D", "swap_strides"), "CONV_2D", "agrees"),
     "swapped window": (WrongKernel("MAX_POOL_2D", "swap_filter_size"), "MAX_POOL_2D", "agrees runs"),
     "swapped operands": (WrongKernel("SUB", "swap_inputs"), "SUB", "agrees"),
-    "zero point in a convolution": (WrongKernel("CONV_2D", "zero_point"), "CONV_2D", "agrees"),
+    "zero point in a convolution": (WrongKernel("CONV_2D", "zero_point"), "CONV_2D", "agrees shares"),
     "zero point in a sum": (WrongKernel("ADD", "zero_point"), "ADD", "agrees"),
     "dropped activation": (WrongKernel("FULLY_CONNECTED", "drop_activation"), "FULLY_CONNECTED", "agrees"),
     "reversed output": (WrongKernel("DEPTHWISE_CONV_2D", "reverse"), "DEPTHWISE_CONV_2D", "agrees"),
