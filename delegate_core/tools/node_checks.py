@@ -67,9 +67,10 @@ class NodeChecks:
         """Check the first running nodes. With `repeat`, each stage runs again, to see what changes."""
         ours, theirs, done = self.given, self.given, itertools.count(1)
         for stage in self.model.stages(nodes, STAGE_BYTES // self.count):
-            ours, theirs = self._check_stage(
-                stage, ours, theirs, repeat, lambda: progress(next(done), len(nodes))
-            )
+            while stage:
+                ours, theirs, stage = self._check_stage(
+                    stage, ours, theirs, repeat, lambda: progress(next(done), len(nodes))
+                )
         progress(0, 0)
 
     def blame(self, evidence: Evidence) -> None:
@@ -105,11 +106,14 @@ class NodeChecks:
 
     def _check_stage(
         self, stage: list[int], ours: Values, theirs: Values, repeat: bool, on_node: Callable[[], object]
-    ) -> tuple[Values, Values]:
-        """Return what later stages need of the delegate's values, and of the CPU's own."""
+    ) -> tuple[Values, Values, list[int]]:
+        """Return what later nodes need of the delegate's values and of the CPU's, and the nodes still to do.
+
+        It stops at a node that is wrong only alone, whose results would hide the model's own fault.
+        """
         part = self.model.cut(stage, known=ours)
         if not part.outputs:
-            return ours, theirs
+            return ours, theirs, []
         trial = self.tester.run(part, part.feed(ours, self.count), repeat=repeat)
         ours = ours | part.values(trial.outputs)
         kernels, theirs = self._on_cpu(part, theirs)
@@ -130,8 +134,15 @@ class NodeChecks:
                 )
                 self.blame(culprit or Evidence(node, finding, stage, ours))
             on_node()
-        needed = self.model.read_after(stage[-1])
-        return {i: ours[i] for i in needed & ours.keys()}, {i: theirs[i] for i in needed & theirs.keys()}
+            can_go_on = self._retried <= _MOST_RETRIED and not self.model.is_indivisible
+            if result.status == "differs alone" and can_go_on:
+                alone = self.model.cut([node], known=ours)
+                ours = ours | alone.values(self.reference(alone, ours).first())
+                self._unreliable.difference_update(alone.outputs)
+                break
+        needed = self.model.read_after(node)
+        ours, theirs = ({i: values[i] for i in needed & values.keys()} for values in (ours, theirs))
+        return ours, theirs, stage[stage.index(node) + 1 :]
 
     def _on_cpu(self, part: Part, theirs: Values) -> tuple[str, Values]:
         """The kernel set that runs a stage, and its values. Once no set can, there are none."""
@@ -189,10 +200,8 @@ class NodeChecks:
         """
         nodes, wanted = self.model.main.nodes, set(self.model.main.nodes[reader].inputs)
         before = stage[: stage.index(reader)]
-        reshapes = [
-            n for n in before if wanted.intersection(nodes[n].outputs) and _only_renames(self.results[n])
-        ]
-        reshapes = [n for n in reshapes if self.model.stands_alone(n)]
+        sent = (n for n in before if self.results[n].operations and _only_renames(self.results[n]))
+        reshapes = [n for n in sent if wanted.intersection(nodes[n].outputs) and self.model.stands_alone(n)]
         for removed in [[n] for n in reshapes] + [reshapes] * (len(reshapes) > 1):
             part = self.model.cut([n for n in stage if n not in removed], known=ours)
             values = ours | part.values(self.tester.run(part, part.feed(ours, self.count)).outputs)

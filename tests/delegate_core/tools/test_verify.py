@@ -267,6 +267,15 @@ def test_a_wrong_form_that_the_model_lacks_comes_after_one_that_it_has():
     assert (wrong(result)[0], result.first_divergence.node) == ("differs alone", 2)
 
 
+def test_a_node_that_is_wrong_only_alone_hides_no_later_fault():
+    b = GraphBuilder()
+    x = b.input((3, 3))
+    for _ in range(2):
+        x = b.op("TRANSPOSE", x, np.int32([1, 0]))
+    result = run(b.write(b.op("NEG", x)), WrongKernel("TRANSPOSE", "nan"), WrongKernel("NEG", "nan"))
+    assert result.first_divergence.node == 2
+
+
 def test_a_wrong_reshape_is_blamed_and_not_its_reader():
     b = GraphBuilder()
     x = b.op("RESHAPE", b.op("SIN", b.input((2, 6))), np.int32([3, 4]), shape=(3, 4))
