@@ -21,6 +21,8 @@ _SIDES = {"h": ("pad_top", "pad_bottom"), "w": ("pad_left", "pad_right")}
 _MOST_TERMS = 32_000
 #: The multiplications in a convolution, as a multiple of the elements that its largest tensor may have.
 _WORK = 100
+#: About how many pixels longer than its image explicit padding may make a side of a result.
+_MOST_GROWTH = 4
 
 
 def in_layout(op: Draft, batches: int, height: int, width: int, channels: int) -> Shape:
@@ -59,7 +61,10 @@ def _windows(op: Draft, height: int, width: int, most: int) -> tuple[int, int]:
         if "padding" not in op:
             extent = (window - 1) * dilation + 1
             head = op.number(0, extent - 1)
-            op.set(**dict(zip(_SIDES[side], (head, op.number(max(extent - size - head, 0), extent - 1)))))
+            least = max(extent - size - head, 0)
+            # A widely dilated window could otherwise make the result many times larger than the image.
+            tail = op.number(least, max(least, min(extent - 1, extent + _MOST_GROWTH - head)))
+            op.set(**dict(zip(_SIDES[side], (head, tail))))
         sides.append(window)
     return sides[0], sides[1]
 
