@@ -12,13 +12,15 @@ python=$2
 shift 2
 
 set_up() {
-    local state=$folder/apt package
+    local state=$folder/apt package mirror
     local apt=(
         apt-get --quiet --quiet -o Dir::State::Lists="$state/lists" -o Dir::Cache="$state"
         -o Dir::Etc::SourceList="$state/sources.list" -o Dir::Etc::SourceParts=/dev/null -o Debug::NoLocking=1
     )
     mkdir -p "$state/lists/partial" "$state/archives/partial"
-    printf 'deb http://deb.debian.org/debian %s main\n' bookworm bookworm-updates bookworm-backports > "$state/sources.list"
+    # adbd is in the backports, which the system's own mirror has too.
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' | sed -n 1p)
+    printf 'deb %s %s main\n' "$mirror" bookworm "$mirror" bookworm-updates "$mirror" bookworm-backports > "$state/sources.list"
     "${apt[@]}" update
     "${apt[@]}" install --download-only --no-install-recommends --target-release bookworm-backports adb adbd
     "${apt[@]}" install --download-only --no-install-recommends \
