@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Iterator, Sequence
 
 from ..graph import Node, Subgraph, Tensor
+from ..graph.options import called_subgraphs
 
 
-def callees(nodes: Iterable[Node]) -> list[int]:
-    """The subgraphs that nodes name: IF's branches, WHILE's parts, decompositions and initialisers."""
-    return [
-        index for node in nodes for name, index in node.options.items() if name.endswith("subgraph_index")
-    ]
+def callees(nodes: Iterable[Node]) -> set[int]:
+    """The subgraphs that any of some nodes runs."""
+    return {index for node in nodes for index in called_subgraphs(node)}
 
 
 def unsettled_inputs(
@@ -19,7 +18,7 @@ def unsettled_inputs(
 ) -> Iterator[tuple[int, int]]:
     """The (subgraph, tensor) of each input that `nodes` may give another shape from one call to the next."""
     for node in nodes:
-        for callee in callees([node]):
+        for callee in called_subgraphs(node):
             arguments = node.inputs[node.op == "IF" :]
             results = node.outputs if node.op == "WHILE" else arguments
             for parameter, before, after in zip(subgraphs[callee].inputs, arguments, results):

@@ -64,7 +64,7 @@ class Planner:
         self._weight_readers = WEIGHT_READERS.difference(users_own)
         #: The subgraphs that a node may include in itself, which takes knowing their ends.
         self.callable = () if signatures is None else subgraphs
-        self._called = set(callees(node for s in subgraphs for node in s.nodes)) if subgraphs[1:] else set()
+        self._called = callees(node for s in subgraphs for node in s.nodes) if subgraphs[1:] else set()
         self.variables = Variables(subgraphs, self._target.level, plans_together=signatures is not None)
         #: The subgraphs to plan for their own sake. The others are planned if a caller stays on the CPU.
         self.entries = set(range(len(subgraphs))) - self.variables.initialisers
@@ -156,7 +156,7 @@ class Planner:
             context = live if live is not None and live.index == index else None
             plan = plans[index] = self._plan_subgraph(index, shapes.get(index, {}), context, compile)
             left = [plan.subgraph.nodes[node] for node in plan.refusals] if self.callable[1:] else []
-            again = set(callees(left)) - set(pending) - self.variables.initialisers if left else set()
+            again = callees(left) - set(pending) - self.variables.initialisers if left else set()
             for callee, tensor in unsettled_inputs(left, plan.subgraph.tensors, self.callable):
                 if callee in plans and tensor not in self._unsettled[callee]:
                     again.add(callee)

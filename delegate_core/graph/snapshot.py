@@ -91,12 +91,11 @@ class Snapshot:
 
     def _share(self, file: io.BufferedIOBase, size: int) -> mmap.mmap:
         fd = self._own(sharing.create_shared_memory(size))
-        if android.on_android():  # its shared memory can be written only through a mapping
+        if isinstance(file, io.BytesIO):
+            sharing.write_at(fd, 0, memoryview(file.getvalue()))
+        elif android.on_android():  # its shared memory can be written only through a mapping
             with mmap.mmap(fd, size) as mapping:
                 file.readinto(mapping)
-        elif isinstance(file, io.BytesIO):
-            with open(fd, "wb", closefd=False) as memory:
-                memory.write(file.getvalue())
         else:
             copied = 0
             while copied < size and (count := os.sendfile(fd, file.fileno(), copied, size - copied)):

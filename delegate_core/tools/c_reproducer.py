@@ -11,6 +11,7 @@ from nnapi_py.spec import Array
 
 from ..agreement import Tolerance, without_hybrid_ops
 from ..engine.delegates import DriverDelegate
+from ..engine.workspace import cleared_value
 from ..framework import SimpleDelegate
 from ..graph import read
 from ..mapping.conversion import converter, encoding
@@ -81,7 +82,7 @@ def _for_driver(port: Port, values: dict[object, Array]) -> Array:
     tensor = port.tensor
     source = values.get(port.slot, tensor.data)
     if source is None:
-        source = np.full(tensor.shape, tensor.zero_point if tensor.dtype == "int8" else 0, tensor.dtype)
+        source = np.full(tensor.shape, cleared_value(tensor), tensor.dtype)
     if encoding(tensor) == encoding(port.operand):
         return source.reshape(port.operand.shape)
     converted = np.zeros(port.operand.shape, encoding(port.operand).dtype)
