@@ -10,8 +10,8 @@ from types import FrameType
 
 from nnapi_py import DriverLostError
 from nnapi_py.supervisor import Fork
+from nnapi_py.text import printable
 
-from ..graph.text import printable
 from .terminal import FAILED, INTERRUPTED, complain
 
 #: After Ctrl-C the child has this many seconds to clean up. It can't while a driver holds it in a C call.

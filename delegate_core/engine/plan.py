@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nnapi_py.spec import Array, ModelSpec
+from nnapi_py.text import printable
 
 from ..graph.codes import NUMPY_TYPES
 from ..graph.model import Subgraph, Tensor
-from ..graph.text import printable
 from ..mapping.fragment import Variable
 from ..mapping.link import Segment
 from ..mapping.refusal import Refusal

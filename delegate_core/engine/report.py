@@ -6,7 +6,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..graph.text import printable
+from nnapi_py.text import printable
+
 from ..mapping.refusal import Refusal
 
 #: How many of a partition's latest timings are kept.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar
 
-from ..graph.text import printable
+from nnapi_py.text import printable
 
 T = TypeVar("T")
 

@@ -13,8 +13,8 @@ from typing import Any, NoReturn, TypeVar
 
 from ..errors import Error, ForkError
 from ..lost import DriverLostError
+from ..text import printable_lines
 from .launch import launch
-from .link import printable
 from .routes import Route, recent_log
 from .wire import FIRST_FREE_SLOT, REPLY, SLOT_COUNT, CallMode, Outcome, Reply, Request, Value, Word
 
@@ -253,7 +253,7 @@ class Agent:
         """The agent has sent its last reply, or the link has broken."""
         self.link.echo = False
         call = self._name_of(reply.label if reply else self._label)
-        output = f"{printable(self.link.close())}\n{self.log()}".strip()
+        output = f"{printable_lines(self.link.close())}\n{self.log()}".strip()
         if reply is None:
             problem = "stopped answering" if self.link.stalled else "was lost"
             last = f"; the last call was {call}" if call else ""
@@ -281,7 +281,7 @@ class Agent:
 
     def log(self) -> str:
         """See `Remote.log`."""
-        return printable("\n".join(recent_log(self.route, self.machine.time, self.pid)))
+        return printable_lines("\n".join(recent_log(self.route, self.machine.time, self.pid)))
 
     def close(self) -> None:
         """End the agent, even while another thread waits for it."""

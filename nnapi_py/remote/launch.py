@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from ..errors import LoadError
 from ..files import write_atomically
+from ..text import printable_lines
 from . import toolchain
-from .link import Link, printable
+from .link import Link
 from .routes import Route, find_route
 from .toolchain import PLATFORMS, Platform
 from .wire import REPLY, Reply
@@ -110,7 +111,9 @@ def _shell(route: Route) -> Iterator[tuple[Link, Machine]]:
         problem = f"On {route.name}, the agent's folder {machine.folder} could not be used"
         yield link, machine
     except EOFError:
-        reason = printable(link.close()) or ("it does not answer" if link.stalled else "the link closed")
+        reason = printable_lines(link.close()) or (
+            "it does not answer" if link.stalled else "the link closed"
+        )
         raise LoadError(f"{problem}: {reason}") from None
     except BaseException:
         link.close()

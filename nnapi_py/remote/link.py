@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..lost import OUTPUT_LIMIT
+from ..text import printable_lines
 
 _PIECE = 1 << 20
 _CLOSING_SECONDS = 2
@@ -113,7 +114,7 @@ class Link:
                 self.printed = (self.printed + piece)[-OUTPUT_LIMIT:]
                 if self.echo:
                     with suppress(OSError):
-                        os.write(2, printable(piece.decode(errors="replace")).encode())
+                        os.write(2, printable_lines(piece.decode(errors="replace")).encode())
 
     def _watch(self) -> None:
         while not self._closed.wait(0.25):
@@ -121,11 +122,6 @@ class Link:
                 self.stalled = True
                 self._process.kill()
                 return
-
-
-def printable(text: str) -> str:
-    """Text from the other machine, with nothing in it that a terminal would obey."""
-    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
 
 
 def _drop_inherited() -> None:

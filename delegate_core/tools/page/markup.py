@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from html import escape
 
-from ...graph.text import printable
+from nnapi_py.text import printable
 
 
 class Markup(str):

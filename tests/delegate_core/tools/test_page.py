@@ -7,7 +7,7 @@ import pytest
 
 import stub_driver
 from delegate_core.graph import GraphBuilder
-from delegate_core.graph.text import printable
+from nnapi_py.text import printable
 from support.commands import HOSTILE_NAMES, demo, hostile_model, on_stub, saved
 
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from delegate_core.graph.text import printable
+from nnapi_py.text import printable
 from support.commands import HOSTILE_NAMES, hostile_model, on_stub, saved
 from support.shared import shared
 
